@@ -1,0 +1,1 @@
+"""Find synapses in electron-microscope images from a few dozen clicks."""
