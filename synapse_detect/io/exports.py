@@ -1,0 +1,108 @@
+"""Detections as files that napari, ImageJ and webKnossos open on top of the image."""
+
+import re
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+from xml.etree import ElementTree
+
+from synapse_detect.errors import InputError
+from synapse_detect.io.files import PathLike, atomic_path, write_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from synapse_detect.io.images import Image
+
+POINTS_PER_ROI = 30_000  # older readers take the count for a signed 16-bit number
+_UNSAFE_IN_FILE_NAMES = r'^\.|[\x00-\x1f/\\:*?"<>|%]'
+_INVALID_IN_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
+
+
+def _write_napari(detections: "pd.DataFrame", image: "Image", path: Path) -> None:
+    axes = ["z", "y", "x"] if image.shape[0] > 1 else ["y", "x"]
+    table = detections[[*axes, "score"]].rename(columns={axis: f"axis-{n}" for n, axis in enumerate(axes)})
+    write_table(table.reset_index(drop=True).reset_index(), path)
+
+
+def _write_imagej(detections: "pd.DataFrame", image: "Image", path: Path) -> None:
+    """A multi-point ROI for each layer, which keeps the ROI Manager quick."""
+    from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
+
+    depth_letter, planes_per_layer = image.volumes[0].imagej_depth()
+    with zipfile.ZipFile(path, "w") as archive:
+        for z, layer in detections.groupby("z"):
+            points_xy = layer[["x", "y"]].to_numpy(float)
+            for part, start in enumerate(range(0, len(layer), POINTS_PER_ROI), start=1):
+                name = f"synapses-slice{int(z) + 1}" + (f"-part{part}" if part > 1 else "")
+                roi = ImagejRoi.frompoints(points_xy[start : start + POINTS_PER_ROI], name=name)
+                roi.roitype, roi.options = ROI_TYPE.POINT, ROI_OPTIONS.SUB_PIXEL_RESOLUTION
+                # The whole-pixel bounds have 16 bits; ImageJ takes the points from the floats.
+                roi.left, roi.top, roi.right, roi.bottom = (
+                    min(edge, 2**15 - 1) for edge in (roi.left, roi.top, roi.right, roi.bottom)
+                )
+                if image.shape[0] > 1 and planes_per_layer == 1:
+                    roi.position = int(z) + 1
+                elif image.shape[0] > 1:
+                    setattr(roi, f"{depth_letter.lower()}_position", int(z) + 1)
+                # A ZipInfo has a fixed date, so that equal results are equal files.
+                archive.writestr(zipfile.ZipInfo(f"{name}.roi"), roi.tobytes(), zipfile.ZIP_DEFLATED)
+
+
+def _write_nml(detections: "pd.DataFrame", image: "Image", path: Path) -> None:
+    """A tree of one node for each detection, with the score in its name. NML has whole voxels only."""
+    root = ElementTree.Element("things")
+
+    def add(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
+        return ElementTree.SubElement(parent, tag, {key: str(value) for key, value in attributes.items()})
+
+    parameters = add(root, "parameters")
+    add(parameters, "experiment", name=re.sub(_INVALID_IN_XML, "?", image.name))
+    size_nm = image.pixel_size_nm
+    add(parameters, "scale", x=size_nm, y=size_nm, z=image.section_thickness_nm or size_nm)
+    for number, (z, y, x, score) in enumerate(detections[["z", "y", "x", "score"]].to_numpy(float), start=1):
+        tree = add(root, "thing", id=number, name=f"synapse {number}, score {score:.3f}")
+        tree.attrib |= {"color.r": "1", "color.g": "1", "color.b": "0", "color.a": "1"}
+        row, column = min(round(y), image.shape[1] - 1), min(round(x), image.shape[2] - 1)
+        add(add(tree, "nodes"), "node", id=number, x=column, y=row, z=int(z), radius=1)
+        add(tree, "edges")
+    for tag in ("branchpoints", "comments", "groups"):
+        add(root, tag)
+    ElementTree.indent(root)
+    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+
+
+@dataclass(frozen=True)
+class Export:
+    """A format: what follows the image's name in the file name, and what writes the file."""
+
+    suffix: str
+    write: Callable[["pd.DataFrame", "Image", Path], None]
+
+
+EXPORTS = {
+    "napari": Export(".napari.csv", _write_napari),
+    "imagej": Export(".RoiSet.zip", _write_imagej),
+    "nml": Export(".nml", _write_nml),
+}
+
+
+def safe_file_name(image_name: str) -> str:
+    """`image_name` as one visible file name on any system; different names stay different."""
+    return re.sub(
+        _UNSAFE_IN_FILE_NAMES, lambda match: quote(match[0], safe="").replace(".", "%2E"), image_name
+    )
+
+
+def export_detections(format_name: str, detections: "pd.DataFrame", image: "Image", folder: PathLike) -> Path:
+    """Write the detections of one image (columns z, y, x, score) atomically, and return the file."""
+    if format_name not in EXPORTS:
+        raise InputError(f"there is no export format {format_name!r}; choose one of {', '.join(EXPORTS)}")
+    export = EXPORTS[format_name]
+    path = Path(folder) / f"{safe_file_name(image.name)}{export.suffix}"
+    with atomic_path(path) as temporary:
+        export.write(detections, image, temporary)
+    return path

@@ -1,0 +1,96 @@
+"""Turns the files, folders and arrays that a user gives into images."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from synapse_detect.errors import InputError
+from synapse_detect.io.arrays import is_array
+from synapse_detect.io.files import list_folder, natural_key
+from synapse_detect.io.images.formats import IMAGE_SUFFIXES, is_plain_folder
+from synapse_detect.io.images.image import Image
+from synapse_detect.io.images.naming import with_unique_names
+from synapse_detect.io.images.volume import ArrayVolume, FileVolume, Volume, absolute
+from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
+
+
+def open_images(
+    sources: Any,
+    options: ImageOptions = DEFAULT_IMAGE_OPTIONS,
+    on_error: Callable[[InputError], object] | None = None,
+) -> list[Image]:
+    """Open images by their headers.
+
+    Args:
+        sources: A file, folder, array, tensor or Image; a sequence of these; or a mapping from names to
+            arrays. Other arrays are named by their position: "0", "1" and so on.
+        options: What the files do not say. An Image keeps the options that it was opened with.
+        on_error: Called for each bad image, which is then skipped; by default the error is raised.
+            One bad layer fails its whole stack, because leaving it out would shift the others.
+    """
+    images: list[Image] = []
+    failed: list[Path] = []
+    for name, members in _groups(sources, options.stack):
+        try:
+            images.append(_open(name, members, options))
+        except InputError as error:
+            if on_error is None:
+                raise
+            on_error(error)
+            failed += [absolute(member) for member in members if isinstance(member, Path)]
+    return with_unique_names(images, failed)
+
+
+def _groups(sources: Any, stack: bool) -> list[tuple[str, list[Any]]]:
+    """The members of each image, under the name that it gets if it is an array."""
+    if isinstance(sources, Mapping):
+        named = [(str(name), source) for name, source in sources.items()]
+    else:
+        is_one = (
+            isinstance(sources, str | os.PathLike) or is_array(sources) or not isinstance(sources, Iterable)
+        )
+        named = [(str(number), source) for number, source in enumerate([sources] if is_one else sources)]
+    if not named:
+        raise InputError("no images were given; give a file, a folder or an array")
+
+    groups: list[tuple[str, list[Any]]] = []
+    loose_files: list[Path] = []
+    seen: set[Path] = set()
+    for name, source in named:
+        if not isinstance(source, str | os.PathLike):
+            groups.append((name, [source]))
+            continue
+        is_folder = is_plain_folder(Path(source))
+        listed = (list_folder(Path(source), IMAGE_SUFFIXES) if is_folder else []) or [Path(source)]
+        paths = [path for path in listed if absolute(path) not in seen]
+        seen.update(map(absolute, paths))
+        if not stack:
+            groups += [(name, [path]) for path in paths]
+        elif is_folder:
+            groups += [(name, paths)] if paths else []
+        else:
+            loose_files += paths
+    if loose_files:  # a shell's wildcard puts 10 before 2
+        groups.append(("", sorted(loose_files, key=natural_key)))
+    return groups
+
+
+def _open(name: str, members: list[Any], options: ImageOptions) -> Image:
+    if isinstance(members[0], Image):
+        return members[0]
+    return Image(name, [_volume(name, member, options) for member in members], options)
+
+
+def _volume(name: str, member: Any, options: ImageOptions) -> Volume:
+    volume: Volume
+    if is_array(member):
+        volume = ArrayVolume(name, member, options)
+    elif not isinstance(member, Path):
+        raise InputError(f"image {name}: is a {type(member).__name__}; give a path, an array or a tensor")
+    elif is_plain_folder(member):
+        raise InputError(f"{member}: holds no TIFF, PNG, MRC or OME-Zarr image; subfolders are not searched")
+    else:
+        volume = FileVolume(member, options)
+    volume.check_is_grey()
+    return volume

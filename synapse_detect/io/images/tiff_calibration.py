@@ -1,0 +1,56 @@
+"""The scale of a TIFF, from whichever program's metadata it has."""
+
+import re
+from xml.etree.ElementTree import Element
+
+import tifffile
+
+from synapse_detect.io.images.calibration import Calibration, length_nm
+
+IMAGEJ_DEFAULT_SPACING = 1.0
+_RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
+
+
+def read_calibration(
+    tiff: tifffile.TiffFile, page: tifffile.TiffPage, ome_pixels: Element | None
+) -> Calibration:
+    """The most specific metadata wins: microscopes leave a screen's resolution in the standard tags."""
+    if ome_pixels is not None and "PhysicalSizeX" in ome_pixels.attrib:
+        height_nm, width_nm, step_nm = (
+            length_nm(ome_pixels.get(f"PhysicalSize{axis}"), ome_pixels.get(f"PhysicalSize{axis}Unit", "um"))
+            for axis in "YXZ"
+        )
+        return Calibration(height_nm, width_nm, step_nm)
+    if tiff.imagej_metadata and "unit" in tiff.imagej_metadata:
+        return _imagej_calibration(tiff.imagej_metadata, page)
+    if "PixelWidth" in (scan := (tiff.fei_metadata or {}).get("Scan", {})):
+        return Calibration(length_nm(scan.get("PixelHeight"), "m"), length_nm(scan["PixelWidth"], "m"))
+    if zeiss_entry := (tiff.sem_metadata or {}).get("ap_image_pixel_size"):
+        size_nm = length_nm(*zeiss_entry[1:3])
+        return Calibration(size_nm, size_nm)
+    unit = _RESOLUTION_UNITS.get(page.resolutionunit)
+    return Calibration(_pixel_side_nm(page, "Y", unit), _pixel_side_nm(page, "X", unit))
+
+
+def _imagej_calibration(metadata: dict, page: tifffile.TiffPage) -> Calibration:
+    x_unit, y_unit, z_unit = (
+        _unescape(str(metadata.get(key, metadata["unit"]))) for key in ("unit", "yunit", "zunit")
+    )
+    spacing = metadata.get("spacing")
+    return Calibration(
+        _pixel_side_nm(page, "Y", y_unit),
+        _pixel_side_nm(page, "X", x_unit),
+        None if spacing == IMAGEJ_DEFAULT_SPACING else length_nm(spacing, z_unit),
+        length_nm(1, x_unit),
+        (float(metadata.get("yorigin", 0)), float(metadata.get("xorigin", 0))),
+    )
+
+
+def _unescape(unit: str) -> str:
+    """ImageJ writes the micro and ångström signs as Java escapes."""
+    return re.sub(r"\\u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), unit)
+
+
+def _pixel_side_nm(page: tifffile.TiffPage, axis: str, unit: str | None) -> float | None:
+    pixels, units = page.tags.valueof(f"{axis}Resolution", (0, 1))[:2]
+    return length_nm(units / pixels, unit) if pixels else None

@@ -1,0 +1,62 @@
+"""The cells of a CSV file, whatever its separator and whatever stands above its header."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from synapse_detect.errors import InputError
+from synapse_detect.io.files import check_size, reading
+from synapse_detect.io.limits import MAX_TABLE_BYTES
+
+SEPARATORS = ",;\t| "
+MAX_LINES_ABOVE_HEADER = 100
+
+
+def column_key(header: object) -> str:
+    """A header without its letter case, outer spaces, comment sign or "(px)"."""
+    return re.sub(r"^#\s*|[\s_]*[(\[]?\b(px|pixels?)[)\]]?$|_px$", "", str(header).strip().casefold())
+
+
+def read_cells(path: Path, is_header: Callable[[set[str]], bool]) -> tuple[pd.DataFrame, str]:
+    """The stripped text of the rows that are not empty, indexed by line number, and the separator."""
+    with reading(path, "a table"):
+        check_size(path, path.stat().st_size, MAX_TABLE_BYTES)
+        # A stray byte in a note does no harm, and one in a name or number is reported there.
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        lines = io.StringIO(text)
+        header_line, separator, header = _find_header(path, lines, is_header)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        rows = {}
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            line = header_line + reader.line_num
+            if not any(cells) or cells == header or (cells[0].startswith("#") and not any(cells[1:])):
+                continue
+            if any(cells[len(header) :]):
+                raise InputError(
+                    f"{path}: line {line}: has {len(cells)} values under {len(header)} headers; "
+                    "quote any value that holds the separator"
+                )
+            rows[line] = cells[: len(header)] + [""] * (len(header) - len(cells))
+    return pd.DataFrame(list(rows.values()), index=list(rows), columns=header, dtype=str), separator
+
+
+def _find_header(
+    path: Path, lines: io.StringIO, is_header: Callable[[set[str]], bool]
+) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1), start=1):
+        # Words between spaces are a header only if they are few, since a title may mention x and y.
+        for separator in SEPARATORS if len(line.split()) <= 5 else SEPARATORS.strip(" "):
+            header = [
+                cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            ]
+            if is_header({column_key(cell) for cell in header}):
+                return number, separator, header
+    raise InputError(
+        f"{path}: has no header with y and x; start it with image,z,y,x and save it as CSV UTF-8"
+    )

@@ -1,0 +1,102 @@
+"""ImageJ ROIs. Points count from the centre of the first pixel, and outlines from its corner."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from roifile import ROI_SUBTYPE, ROI_TYPE, ImagejRoi
+
+from synapse_detect.errors import InputError
+from synapse_detect.io.images.tiff_layout import open_tiff
+from synapse_detect.io.marks.entries import RECTANGLE, REGION, Entries, entry_table, label_from_name
+
+_DECORATIONS = (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE)
+_LINES = (ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE)
+_NAME_WITH_PLANE = r"(\d{4,})-\d{4,}-\d{4,}(-\d+)?"  # the ROI Manager's plane-y-x
+
+
+def read_rois(source: str, contents: Iterable[bytes]) -> Entries:
+    """A mark for each point, at the middle of each line and outline, and a box for each rectangle."""
+    rows: list[dict] = []
+    for number, content in enumerate(contents, start=1):
+        roi = ImagejRoi.frombytes(content)
+        is_rectangle = roi.roitype == ROI_TYPE.RECT and not roi.composite
+        if label_from_name(roi.name, is_box=True) == REGION and not is_rectangle:
+            raise InputError(f"{source}: ROI {number}: is named as a region; draw it as a rectangle")
+        if roi.subtype not in _DECORATIONS:
+            shared = {"number": number, "label": label_from_name(roi.name, is_box=False), **_position(roi)}
+            rows += [shared | row for row in _rows(roi)]
+    return Entries(source, "ROI", entry_table(pd.DataFrame(rows)))
+
+
+def rois_in_tiff(path: Path) -> list[bytes]:
+    """The overlay, and the selection if it is points. Any other selection is taken as left over."""
+    with open_tiff(path) as tiff:
+        metadata = tiff.imagej_metadata or {}
+    overlay = metadata.get("Overlays", [])
+    contents = [overlay] if isinstance(overlay, bytes) else list(overlay)
+    if "ROI" in metadata and ImagejRoi.frombytes(metadata["ROI"]).roitype == ROI_TYPE.POINT:
+        contents.append(metadata["ROI"])
+    return contents
+
+
+def _position(roi: ImagejRoi) -> dict[str, float]:
+    """ImageJ counts from 1, and 0 means none."""
+    named = re.fullmatch(_NAME_WITH_PLANE, roi.name)
+    position = {"z": roi.z_position, "channel": roi.c_position, "frame": roi.t_position}
+    if not roi.z_position:
+        position["plane"] = roi.position if roi.position > 0 else int(named[1]) if named else 0
+    return {column: value - 1 for column, value in position.items() if value > 0}
+
+
+def _rows(roi: ImagejRoi) -> list[dict]:
+    if roi.roitype == ROI_TYPE.POINT:
+        return _point_rows(roi)
+    if roi.roitype in _LINES:
+        x, y = _midpoint(np.asarray(roi.coordinates(), float))
+        return [{"y": y, "x": x}]
+    if roi.roitype in (ROI_TYPE.RECT, ROI_TYPE.OVAL) and not roi.composite:
+        left, top, width, height = (
+            (roi.xd, roi.yd, roi.widthd, roi.heightd)
+            if roi.subpixelrect
+            else (roi.left, roi.top, roi.right - roi.left, roi.bottom - roi.top)
+        )
+        label = label_from_name(roi.name, is_box=True)
+        if roi.roitype == ROI_TYPE.RECT and label in (REGION, RECTANGLE):
+            return [{"label": label, "y": top, "x": left, "height": height, "width": width}]
+        x, y = left + width / 2, top + height / 2
+    elif roi.composite:  # several outlines with curves and holes, which roifile cannot always trace
+        x, y = (roi.left + roi.right) / 2, (roi.top + roi.bottom) / 2
+    else:
+        x, y = _centroid(np.asarray(roi.coordinates(), float))
+    return [{"y": y, "x": x, "corner_px": 0.5}]
+
+
+def _point_rows(roi: ImagejRoi) -> list[dict]:
+    rows = [{"y": y, "x": x} for x, y in np.asarray(roi.coordinates()).tolist()]
+    if roi.counters is not None and roi.counter_positions is not None:
+        for row, counter, plane in zip(
+            rows, roi.counters.tolist(), roi.counter_positions.tolist(), strict=True
+        ):
+            row["type"] = counter
+            if plane:
+                row["plane"] = plane - 1
+    else:
+        rows = [row | {"type": 0} for row in rows]
+    return rows
+
+
+def _midpoint(vertices: np.ndarray) -> list[float]:
+    distances = np.append(0, np.cumsum(np.linalg.norm(np.diff(vertices, axis=0), axis=1)))
+    return [float(np.interp(distances[-1] / 2, distances, values)) for values in vertices.T]
+
+
+def _centroid(vertices: np.ndarray) -> list[float]:
+    """Of the enclosed area, by the shoelace formula."""
+    following = np.roll(vertices, -1, axis=0)
+    double_areas = vertices[:, 0] * following[:, 1] - following[:, 0] * vertices[:, 1]
+    if abs(double_areas.sum()) < 1:
+        return vertices.mean(axis=0).tolist()
+    return (double_areas @ (vertices + following) / (3 * double_areas.sum())).tolist()

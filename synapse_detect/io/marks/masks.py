@@ -1,0 +1,76 @@
+"""Mask and label images: one mark for each profile, on its pixel nearest to its centroid."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from skimage.measure import label
+
+from synapse_detect.errors import InputError
+from synapse_detect.io.images.volume import FileVolume
+from synapse_detect.io.limits import MAX_MASK_LAYER_PX
+from synapse_detect.io.marks.entries import Entries, entry_table
+from synapse_detect.io.options import ImageOptions
+
+MIN_PROFILE_PX = 10
+MAX_SYNAPSE_SHARE = 0.5
+WHITE = 255
+NEARLY_WHITE = 248
+MIN_FLAT_GREY_SHARE = 0.05
+
+
+def read_mask(path: Path, axes: str | None) -> Entries:
+    """Profiles are 8-connected pixels of one stored value other than 0."""
+    volume = FileVolume(path, ImageOptions(axes=axes))
+    layers, height, width = volume.shape
+    if height * width > MAX_MASK_LAYER_PX:
+        raise InputError(f"{path}: a mask layer may have {MAX_MASK_LAYER_PX:,} pixels; give points instead")
+    tables = []
+    for z in range(layers):
+        objects = _objects(volume.read_values(z, slice(0, height), slice(0, width)))
+        if np.count_nonzero(objects) > MAX_SYNAPSE_SHARE * objects.size:
+            raise InputError(
+                f"{path}: most of layer {z} is not 0, so it is no mask of synapses; make the background 0"
+            )
+        tables.append(_profiles(objects).assign(z=z))
+    table = pd.concat(tables, ignore_index=True)
+    if (is_large := table["area_px"] >= MIN_PROFILE_PX).any():  # else it is an image of single dots
+        table = table[is_large]
+    table = entry_table(table.assign(number=np.arange(len(table)) + 1))
+    return Entries(str(path), "profile", table, image_shape=volume.shape)
+
+
+def _objects(values: np.ndarray) -> np.ndarray:
+    """Whole numbers or booleans that differ between touching objects and are 0 elsewhere."""
+    if values.ndim == 3:
+        is_grey = (values == values[..., :1]).all()
+        values = values[..., 0] if is_grey else values.astype(np.int64) @ (1, 2**16, 2**32)
+    if values.dtype.kind == "f":
+        values = np.nan_to_num(values)
+        if (values % 1).any():  # probabilities
+            return values > max(values.max(), 1) / 2
+        values = values.astype(np.int64)
+    if values.max() == WHITE and not _has_flat_greys(values):
+        return values > WHITE // 2
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _has_flat_greys(values: np.ndarray) -> bool:
+    """Labels fill areas with one value; the soft edges of a painted mask do not."""
+    corner = values[:-1, :-1]
+    is_flat = (
+        (corner != 0) & (corner == values[1:, :-1]) & (corner == values[:-1, 1:]) & (corner == values[1:, 1:])
+    )
+    flat_values = corner[is_flat]
+    return not flat_values.size or bool(np.mean(flat_values < NEARLY_WHITE) >= MIN_FLAT_GREY_SHARE)
+
+
+def _profiles(objects: np.ndarray) -> pd.DataFrame:
+    numbered = label(objects, connectivity=2)
+    y, x = np.nonzero(numbered)
+    profile = numbered[y, x] - 1
+    areas_px = np.bincount(profile)
+    centre_y, centre_x = (np.bincount(profile, values) / areas_px for values in (y, x))
+    order = np.lexsort(((y - centre_y[profile]) ** 2 + (x - centre_x[profile]) ** 2, profile))
+    nearest = order[np.cumsum(areas_px) - areas_px]
+    return pd.DataFrame({"y": y[nearest], "x": x[nearest], "area_px": areas_px})

@@ -1,0 +1,114 @@
+"""Brings the marks of one image into its layers and pixels, and checks that they lie within it."""
+
+from math import isclose
+
+import numpy as np
+import pandas as pd
+
+from synapse_detect.errors import InputError
+from synapse_detect.io.images import Image
+from synapse_detect.io.images.scale import SAME_LENGTH_TOLERANCE
+from synapse_detect.io.marks.entries import REGION, Entries
+from synapse_detect.io.marks.matching import Target
+from synapse_detect.io.options import MarkOptions
+
+_DEPTH_COLUMNS = {"C": "channel", "Z": "z", "T": "frame"}
+_NM_PER_UNIT = {"nm": 1.0, "um": 1e3}
+
+
+def place(entries: Entries, target: Target, image: Image, options: MarkOptions) -> pd.DataFrame:
+    """The rows in pixels, with z a layer of `image`; NaN only for a region that names no layer."""
+    _check_same_image(entries, target, image, options)
+    table = _in_pixels(entries, image, options)
+    table["z"] = _layers(entries, target, image)
+    table["depth"] = np.minimum(
+        table["depth"], target.first_layer + target.layer_count - table["z"].fillna(0)
+    )
+    _check_within(entries, table, target, image)
+    return table.assign(image=target.image_number)
+
+
+def _check_same_image(entries: Entries, target: Target, image: Image, options: MarkOptions) -> None:
+    shape = (target.layer_count, *image.shape[1:])
+    if entries.image_shape not in (None, shape):
+        raise InputError(
+            f"{entries.source}: has the shape {entries.image_shape}, but {target.name} has {shape}; "
+            "give a mask of the same layers, height and width"
+        )
+    size_nm = entries.pixel_size_nm or image.pixel_size_nm
+    if options.units != "px" and not isclose(size_nm, image.pixel_size_nm, rel_tol=SAME_LENGTH_TOLERANCE):
+        raise InputError(
+            f"{entries.source}: was marked at {size_nm:g} nm per pixel, but {target.name} has "
+            f"{image.pixel_size_nm:g}; give the image that was marked, or pass --mark-units px if this is it"
+        )
+
+
+def _in_pixels(entries: Entries, image: Image, options: MarkOptions) -> pd.DataFrame:
+    if entries.units == "ask" and options.units is None:
+        raise InputError(
+            f"{entries.source}: is a Fiji table, which does not say whether X and Y are pixels; "
+            "pass --mark-units px, calibrated, nm or um"
+        )
+    units = "px" if entries.units == "px" else options.units or "px"
+    table = entries.table.copy()
+    lengths = ["y", "x", "height", "width"]
+    if units == "calibrated":
+        calibration = image.volumes[0].calibration
+        if calibration.imagej_unit_nm is None or calibration.pixel_width_nm is None:
+            raise InputError(
+                f"{entries.source}: {image.name} has no ImageJ calibration to take the unit from; "
+                "pass --mark-units px, nm or um"
+            )
+        # Fiji measured with the file's own scale, even if --pixel-size-nm corrects it.
+        table[lengths] *= calibration.imagej_unit_nm / calibration.pixel_width_nm
+        table[["y", "x"]] += calibration.imagej_origin_yx_px
+    elif units != "px":
+        table[lengths] *= _NM_PER_UNIT[units] / image.pixel_size_nm
+    table[["y", "x"]] = table[["y", "x"]].sub(table["corner_px"], axis=0)
+    return table
+
+
+def _layers(entries: Entries, target: Target, image: Image) -> pd.Series:
+    table = entries.table
+    z = table["z"]
+    if table[["plane", "channel", "frame"]].notna().any(axis=None):
+        depth_letter, planes_per_layer = image.volumes[0].imagej_depth()
+        z = (table["plane"] // planes_per_layer).fillna(table[_DEPTH_COLUMNS[depth_letter]])
+    if target.layer_count == 1:
+        z = z.fillna(0).replace(target.first_layer, 0)  # a file of a stack may carry the stack's z
+    if (has_no_layer := z.isna() & (table["label"] != REGION)).any():
+        raise entries.error(
+            has_no_layer.idxmax(),
+            f"names no layer, but {target.name} has {target.layer_count}; "
+            "give each mark its z, counted from 0, or its slice in ImageJ",
+        )
+    if (is_beyond := (z < 0) | (z >= target.layer_count)).any():
+        row = is_beyond.idxmax()
+        raise entries.error(
+            row,
+            f"z = {z[row]:g} is outside {target.name}, whose layers are 0 to {target.layer_count - 1}; "
+            "check the image, and that z counts from 0",
+        )
+    return z + target.first_layer
+
+
+def _check_within(entries: Entries, table: pd.DataFrame, target: Target, image: Image) -> None:
+    _, height, width = image.shape
+    is_outside = _is_outside(table, height, width)
+    if is_outside.any():
+        row = is_outside.idxmax()
+        fits_if_swapped = not _is_outside(table, width, height).any()
+        raise entries.error(
+            row,
+            f"y = {table['y'][row]:g}, x = {table['x'][row]:g} is outside {target.name}, which is {height} px "
+            f"high and {width} px wide ({is_outside.sum()} of {len(table)} marks are); "
+            + ("swapping x and y would fit" if fits_if_swapped else "check the image and the units"),
+        )
+
+
+def _is_outside(table: pd.DataFrame, height: int, width: int) -> pd.Series:
+    """A region need only overlap the image."""
+    is_region = table["label"] == REGION
+    last_y = table["y"] + (table["height"] - 1).where(is_region, 0)
+    last_x = table["x"] + (table["width"] - 1).where(is_region, 0)
+    return (last_y < -0.5) | (last_x < -0.5) | (table["y"] > height - 0.5) | (table["x"] > width - 0.5)

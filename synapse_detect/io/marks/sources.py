@@ -1,0 +1,127 @@
+"""Reads marks from any source and merges them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from synapse_detect.errors import InputError
+from synapse_detect.io.arrays import is_array
+from synapse_detect.io.files import list_folder
+from synapse_detect.io.images import Image
+from synapse_detect.io.images.formats import is_plain_folder
+from synapse_detect.io.marks.checks import check_numbers
+from synapse_detect.io.marks.entries import REGION, SYNAPSE, Entries, entry_table
+from synapse_detect.io.marks.formats import MARK_SUFFIXES, read_file
+from synapse_detect.io.marks.matching import ImageFinder, Target
+from synapse_detect.io.marks.meanings import with_meanings
+from synapse_detect.io.marks.model import POINT_COLUMNS, REGION_COLUMNS, Marks, marked_layers, tidy
+from synapse_detect.io.marks.own_csv import marks_table
+from synapse_detect.io.marks.placing import place
+from synapse_detect.io.marks.tables import read_array, read_frame
+from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
+
+
+def read_marks(source: Any, images: Sequence[Image], options: MarkOptions = DEFAULT_MARK_OPTIONS) -> Marks:
+    """Read marks and match them to `images` by name.
+
+    Args:
+        source: A file, a folder of files named after the images, a DataFrame, an array or tensor with rows
+            of (y, x) or (z, y, x), Marks, or a sequence of these. Where one point has two labels, the
+            later one wins.
+        images: From `open_images`.
+        options: What the files leave open.
+    """
+    if not images:
+        raise InputError("no images were given; marks need the images that they lie on")
+    finder = ImageFinder(images)
+    placed = [entry_table({}).astype({"image": int})]
+    for found, path, must_match in _entries(source, images):
+        check_numbers(found)
+        entries = with_meanings(found, options)
+        names = entries.table["image"].unique()
+        targets = finder.find_all(entries.source, [name for name in names if name])
+        # An empty mask is checked too: it may belong to another image.
+        if "" in names or entries.image_shape is not None:
+            targets[""] = _unnamed_target(entries, path, must_match, finder)
+        rows_by_name = entries.table.groupby("image").indices
+        tables = [
+            place(
+                replace(entries, table=entries.table.iloc[rows_by_name.get(name, [])]),
+                target,
+                images[target.image_number],
+                options,
+            )
+            for name, target in targets.items()
+        ]
+        placed += [pd.concat(tables).sort_index()] if tables else []
+    return _merge(pd.concat(placed, ignore_index=True), images, options)
+
+
+def _entries(source: Any, images: Sequence[Image]) -> Iterator[tuple[Entries, Path | None, bool]]:
+    """Each set of entries, its file, and whether that file must be named after an image."""
+    if isinstance(source, Marks):
+        yield replace(read_frame(marks_table(source, images)), units="px"), None, False
+    elif isinstance(source, pd.DataFrame):
+        yield read_frame(source), None, False
+    elif isinstance(source, str | os.PathLike):
+        yield from _file_entries(Path(source), images)
+    elif is_array(source):
+        yield read_array(source), None, False
+    elif not isinstance(source, Sequence):
+        raise InputError(f"the marks are a {type(source).__name__}; give a path, a DataFrame or an array")
+    elif source and all(isinstance(row, list | tuple) and len(row) == len(source[0]) for row in source):
+        yield read_array(source), None, False
+    else:
+        for member in source:
+            yield from _entries(member, images)
+
+
+def _file_entries(source: Path, images: Sequence[Image]) -> Iterator[tuple[Entries, Path, bool]]:
+    is_folder = is_plain_folder(source)
+    image_paths = {path.resolve() for image in images for path in image.paths}
+    found = [
+        # An unzipped RoiSet names its files after the ROIs.
+        (entries, path, is_folder and path.suffix.lower() != ".roi")
+        for path in (list_folder(source, MARK_SUFFIXES) if is_folder else [source])
+        for entries in read_file(path, images, is_an_image=path.resolve() in image_paths)
+    ]
+    if not found:
+        raise InputError(f"{source}: holds no marks; give a CSV, ROI, XML or NML file, an overlay or a mask")
+    yield from found
+
+
+def _unnamed_target(entries: Entries, path: Path | None, must_match: bool, finder: ImageFinder) -> Target:
+    target = (path and finder.find_by_file(path)) or (None if must_match else finder.only_image)
+    if target is None:
+        fix = "name the file after its image, or add an image column" if path else "add an image column"
+        raise InputError(f"{entries.source}: does not say which image it marks ({finder.examples()}); {fix}")
+    return target
+
+
+def _merge(table: pd.DataFrame, images: Sequence[Image], options: MarkOptions) -> Marks:
+    is_region = table["label"] == REGION
+    points = table[~is_region].drop_duplicates(["image", "z", "y", "x"], keep="last")
+    points = tidy(points.assign(is_synapse=points["label"] == SYNAPSE), POINT_COLUMNS)
+    layers = marked_layers(points, images, options.all_layers_marked)
+    return Marks(points, _regions(table[is_region], layers, images) if is_region.any() else layers)
+
+
+def _regions(boxes: pd.DataFrame, layers: pd.DataFrame, images: Sequence[Image]) -> pd.DataFrame:
+    """Clipped to the image. A box without a layer holds in each of the marked `layers`."""
+    rows = []
+    for box in boxes.itertuples():
+        limits = images[box.image].shape[1:] * 2
+        edges = np.floor(np.array([box.y, box.x, box.y + box.height, box.x + box.width]) + 0.5).clip(
+            0, limits
+        )
+        if np.isnan(box.z):
+            box_layers = layers.loc[layers["image"] == box.image, "z"]
+        else:
+            box_layers = range(int(box.z), int(box.z + box.depth))
+        rows += [(box.image, z, *edges) for z in box_layers if (edges[2:] > edges[:2]).all()]
+    return tidy(pd.DataFrame(rows, columns=list(REGION_COLUMNS)), REGION_COLUMNS)

@@ -1,0 +1,77 @@
+"""How to read images and marks where the files do not say. Standard library only, so `--help` is quick."""
+
+from dataclasses import dataclass
+from math import inf
+
+from synapse_detect.errors import InputError
+
+MARK_UNITS = ("px", "calibrated", "nm", "um")
+RECTANGLE_MEANINGS = ("regions", "synapses")
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """Each field is the command-line option of the same name, and overrides what a file says.
+
+    Attributes:
+        pixel_size_nm: The side of a pixel.
+        section_thickness_nm: The distance between layers.
+        stack: Join the files of each folder, and all other files together, into one stack.
+        axes: One letter of ZYXCT per stored axis, slowest first, such as "ZYX".
+        channel: The 0-based channel or colour to read.
+        series: The 0-based image to read from a TIFF that holds several.
+    """
+
+    pixel_size_nm: float | None = None
+    section_thickness_nm: float | None = None
+    stack: bool = False
+    axes: str | None = None
+    channel: int | None = None
+    series: int | None = None
+
+    def __post_init__(self) -> None:
+        lengths = {"--pixel-size-nm": self.pixel_size_nm, "--section-thickness-nm": self.section_thickness_nm}
+        for flag, length_nm in lengths.items():
+            if length_nm is not None and not 0 < length_nm < inf:
+                raise InputError(f"{flag} is {length_nm}; give a positive number of nanometres")
+        for flag, index in {"--channel": self.channel, "--series": self.series}.items():
+            if index is not None and index < 0:
+                raise InputError(f"{flag} is {index}; count from 0")
+        if self.axes is not None:
+            letters = self.axes.upper()
+            if len(set(letters)) < len(letters) or not set("YX") <= set(letters) <= set("ZYXCT"):
+                raise InputError(f"--axes is {self.axes!r}; give Y, X and any of Z, C and T once, as in ZYX")
+
+
+@dataclass(frozen=True)
+class MarkOptions:
+    """What a file of marks leaves open.
+
+    Attributes:
+        units: `--mark-units`. The unit of the coordinates in a table, one of `MARK_UNITS`;
+            "calibrated" is the unit of the image's ImageJ calibration.
+        all_layers_marked: `--all-layers-marked`. Layers without marks hold no synapse.
+        rectangles: `--rectangles`. What ImageJ rectangles stand for, one of `RECTANGLE_MEANINGS`.
+        synapse_types: `--synapse-type`. Cell Counter types or multi-point counters that are synapses.
+        background_types: `--background-type`. Those that are not synapses.
+    """
+
+    units: str | None = None
+    all_layers_marked: bool = False
+    rectangles: str | None = None
+    synapse_types: tuple[int, ...] = ()
+    background_types: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        for flag, value, choices in (
+            ("--mark-units", self.units, MARK_UNITS),
+            ("--rectangles", self.rectangles, RECTANGLE_MEANINGS),
+        ):
+            if value is not None and value not in choices:
+                raise InputError(f"{flag} is {value!r}; choose one of {', '.join(choices)}")
+        if both := set(self.synapse_types) & set(self.background_types):
+            raise InputError(f"type {min(both)} is both a --synapse-type and a --background-type; choose one")
+
+
+DEFAULT_IMAGE_OPTIONS = ImageOptions()
+DEFAULT_MARK_OPTIONS = MarkOptions()
