@@ -30,7 +30,7 @@ class PngArray(StoredArray):
             stored_mode = str(png.tile[0].args)
             self._has_palette = png.mode == "P"
             if png.palette is not None and self._has_palette:
-                self.palette = np.frombuffer(png.palette.palette, np.uint8).reshape(-1, 3)
+                self.palette = np.frombuffer(bytes(png.palette.palette), np.uint8).reshape(-1, 3)
             samples = 1 if self._has_palette else len(png.getbands())
             self.shape = (png.height, png.width, 2 if stored_mode.startswith("LA") else samples)
             width_nm, height_nm = (length_nm(dpi and 1 / dpi, "inch") for dpi in png.info.get("dpi", (0, 0)))

@@ -22,6 +22,6 @@ def read_raw_window(
     with path.open("rb") as file:
         for row, run in enumerate(runs):
             file.seek(start_bytes + row * row_bytes)
-            if file.readinto(run) < run.size:
+            if file.readinto(run.data) < run.size:
                 raise EOFError("the pixels end early")
     return window

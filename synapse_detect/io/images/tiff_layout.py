@@ -71,9 +71,9 @@ def read_layout(path: Path, tiff: tifffile.TiffFile, series_index: int | None) -
 
 
 def _check_page_chain(path: Path, tiff: tifffile.TiffFile) -> None:
-    if not len(tiff.pages):
+    if not len(tiff.pages) or (last_link := tiff.pages.next_page_offset) is None:
         raise damaged(path, "has no readable page")
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    tiff.filehandle.seek(last_link)
     if struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))[0]:
         raise damaged(path, f"the pages break off after page {len(tiff.pages)}")
 
@@ -130,7 +130,7 @@ def _series_layout(path: Path, series: tifffile.TiffPageSeries, ome_pixels: Elem
     outer = [(axis, size) for axis, size in zip(series.axes, series.shape, strict=True) if size > 1]
     outer = outer[: len(outer) - sum(size > 1 for size in keyframe.shape)]
     shape = tuple(size for _, size in outer)
-    is_contiguous = len(series._pages) == 1 and keyframe.is_final
+    is_contiguous = series.dataoffset is not None
     pages = [series[0]] if is_contiguous else list(series)
     present = [page for page in pages if page is not None]
     if prod(shape) != page_count or (len(present) != page_count and not is_contiguous):

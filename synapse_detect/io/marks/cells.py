@@ -15,11 +15,12 @@ from synapse_detect.io.limits import MAX_TABLE_BYTES
 
 SEPARATORS = ",;\t| "
 MAX_LINES_ABOVE_HEADER = 100
+SUMMARY_WORDS = ("total", "totals", "sum", "average", "mean")
 
 
 def column_key(header: object) -> str:
-    """A header without its letter case, outer spaces, comment sign or "(px)"."""
-    return re.sub(r"^#\s*|[\s_]*[(\[]?\b(px|pixels?)[)\]]?$|_px$", "", str(header).strip().casefold())
+    """A header without its letter case, outer spaces or "(px)"."""
+    return re.sub(r"[\s_]*[(\[]?\b(px|pixels?)[)\]]?$|_px$", "", str(header).strip().casefold())
 
 
 def read_cells(path: Path, is_header: Callable[[set[str]], bool]) -> tuple[pd.DataFrame, str]:
@@ -43,6 +44,8 @@ def read_cells(path: Path, is_header: Callable[[set[str]], bool]) -> tuple[pd.Da
                     "quote any value that holds the separator"
                 )
             rows[line] = cells[: len(header)] + [""] * (len(header) - len(cells))
+    if rows and (word := rows[max(rows)][0]).casefold().rstrip(":") in SUMMARY_WORDS:
+        raise InputError(f"{path}: line {max(rows)}: is a row of {word!r}, not a mark; delete it")
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=header, dtype=str), separator
 
 
@@ -50,6 +53,7 @@ def _find_header(
     path: Path, lines: io.StringIO, is_header: Callable[[set[str]], bool]
 ) -> tuple[int, str, list[str]]:
     for number, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1), start=1):
+        line = line.removeprefix("# ")  # as NumPy writes a header
         # Words between spaces are a header only if they are few, since a title may mention x and y.
         for separator in SEPARATORS if len(line.split()) <= 5 else SEPARATORS.strip(" "):
             header = [

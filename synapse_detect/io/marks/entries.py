@@ -50,10 +50,11 @@ class Entries:
 
 
 def entry_table(columns: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
-    """A table with every column, those not in `columns` at their defaults."""
+    """A table with every column, and the default wherever `columns` has no value."""
     given = pd.DataFrame(columns).reset_index(drop=True)
     table = given.assign(**{name: value for name, value in _DEFAULTS.items() if name not in given})
-    return table[list(_DEFAULTS)].astype({name: type(value) for name, value in _DEFAULTS.items()})
+    types = {name: type(value) for name, value in _DEFAULTS.items()}
+    return table[list(_DEFAULTS)].fillna(_DEFAULTS).astype(types)
 
 
 def label_from_name(name: str, is_box: bool) -> str:

@@ -1,5 +1,7 @@
 """Fiji's Results table: X and Y in a unit that it does not state, and a 1-based Slice."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from synapse_detect.io.marks.columns import Columns
@@ -7,6 +9,7 @@ from synapse_detect.io.marks.entries import Entries, entry_table
 from synapse_detect.io.marks.own_csv import IMAGE_KEYS
 
 _MEASUREMENTS = {"area", "mean", "stddev", "intden", "xm", "slice", "frame", "counter"}
+_SUMMARY_LABELS = ["Mean", "SD", "Min", "Max"]  # the rows that Results > Summarize adds
 
 
 def is_fiji_results(columns: Columns) -> bool:
@@ -18,6 +21,8 @@ def is_fiji_results(columns: Columns) -> bool:
 
 def read_fiji_results(columns: Columns) -> Entries:
     """Without X and Y, the centre of mass XM and YM is taken."""
+    if columns.texts("label").tail(len(_SUMMARY_LABELS)).tolist() == _SUMMARY_LABELS:
+        columns = replace(columns, cells=columns.cells.iloc[: -len(_SUMMARY_LABELS)])
     y_key, x_key = ("y", "x") if "x" in columns.keys else ("ym", "xm")
     table = columns.numbers(
         y=y_key, x=x_key, area="area", z="slice", frame="frame", channel="ch", type="counter"

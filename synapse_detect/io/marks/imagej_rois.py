@@ -1,6 +1,7 @@
 """ImageJ ROIs. Points count from the centre of the first pixel, and outlines from its corner."""
 
 import re
+import struct
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,11 +10,14 @@ import pandas as pd
 from roifile import ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 
 from synapse_detect.errors import InputError
+from synapse_detect.io.files import damaged
 from synapse_detect.io.images.tiff_layout import open_tiff
 from synapse_detect.io.marks.entries import RECTANGLE, REGION, Entries, entry_table, label_from_name
 
 _DECORATIONS = (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE)
 _LINES = (ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE)
+_SECOND_HEADER_LINK = 60  # the byte at which its offset is stored
+_SECOND_HEADER_BYTES = 64
 _NAME_WITH_PLANE = r"(\d{4,})-\d{4,}-\d{4,}(-\d+)?"  # the ROI Manager's plane-y-x
 
 
@@ -21,6 +25,8 @@ def read_rois(source: str, contents: Iterable[bytes]) -> Entries:
     """A mark for each point, at the middle of each line and outline, and a box for each rectangle."""
     rows: list[dict] = []
     for number, content in enumerate(contents, start=1):
+        if len(content) < _stated_size_bytes(content):
+            raise damaged(source, f"ROI {number} ends early")
         roi = ImagejRoi.frombytes(content)
         is_rectangle = roi.roitype == ROI_TYPE.RECT and not roi.composite
         if label_from_name(roi.name, is_box=True) == REGION and not is_rectangle:
@@ -40,6 +46,15 @@ def rois_in_tiff(path: Path) -> list[bytes]:
     if "ROI" in metadata and ImagejRoi.frombytes(metadata["ROI"]).roitype == ROI_TYPE.POINT:
         contents.append(metadata["ROI"])
     return contents
+
+
+def _stated_size_bytes(content: bytes) -> int:
+    """roifile reads on without a cut-off position or name, which would change what the ROI means."""
+    (second_header,) = struct.unpack_from(">i", content, _SECOND_HEADER_LINK)
+    if not content.startswith(b"Iout") or second_header <= 0:
+        return 0
+    name_offset, name_length = struct.unpack_from(">16xii", content, second_header)
+    return max(second_header + _SECOND_HEADER_BYTES, name_offset + 2 * name_length)
 
 
 def _position(roi: ImagejRoi) -> dict[str, float]:

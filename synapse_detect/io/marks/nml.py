@@ -38,4 +38,4 @@ def read_nml(source: str, root: Element) -> Entries:
 
 def _row(element: Element, attributes: dict[str, str], label: str, first: int) -> dict[str, float | str]:
     numbers = {column: float(element.attrib[name]) - first for column, name in attributes.items()}
-    return {"number": int(element.get("id", 0)), "label": label, "depth": 1, **numbers}
+    return {"number": int(element.get("id", 0)), "label": label, **numbers}

@@ -28,6 +28,12 @@ def read_own(columns: Columns) -> Entries:
             f"{columns.source}: {columns.item_name} {number}: {label_key} {words[number][:40]!r} is none of "
             f"{', '.join(filter(None, labels))}; correct it, or rename the column if it means something else"
         )
+    has_size = (columns.texts("height") != "") & (columns.texts("width") != "")
+    if (is_unclear := has_size & (words == "")).any() and not has_size.all():
+        raise InputError(
+            f"{columns.source}: {columns.item_name} {is_unclear.idxmax()}: has a height and a width but no "
+            "label; label it region or synapse"
+        )
     sizes = {"height": "height", "width": "width"} if (label == REGION).any() else {}
     table = columns.numbers(z="z", y="y", x="x", **sizes)
     names = columns.texts(*IMAGE_KEYS)

@@ -61,7 +61,7 @@ def _in_pixels(entries: Entries, image: Image, options: MarkOptions) -> pd.DataF
             )
         # Fiji measured with the file's own scale, even if --pixel-size-nm corrects it.
         table[lengths] *= calibration.imagej_unit_nm / calibration.pixel_width_nm
-        table[["y", "x"]] += calibration.imagej_origin_yx_px
+        table[["y", "x"]] += np.array(calibration.imagej_origin_yx_px)
     elif units != "px":
         table[lengths] *= _NM_PER_UNIT[units] / image.pixel_size_nm
     table[["y", "x"]] = table[["y", "x"]].sub(table["corner_px"], axis=0)
@@ -98,11 +98,11 @@ def _check_within(entries: Entries, table: pd.DataFrame, target: Target, image: 
     if is_outside.any():
         row = is_outside.idxmax()
         fits_if_swapped = not _is_outside(table, width, height).any()
+        fix = "swapping x and y would fit" if fits_if_swapped else "check the image and the units"
         raise entries.error(
             row,
-            f"y = {table['y'][row]:g}, x = {table['x'][row]:g} is outside {target.name}, which is {height} px "
-            f"high and {width} px wide ({is_outside.sum()} of {len(table)} marks are); "
-            + ("swapping x and y would fit" if fits_if_swapped else "check the image and the units"),
+            f"y = {table['y'][row]:g}, x = {table['x'][row]:g} is outside {target.name}, {height} px high "
+            f"and {width} px wide ({is_outside.sum()} of its {len(table)} marks lie outside); {fix}",
         )
 
 
@@ -111,4 +111,4 @@ def _is_outside(table: pd.DataFrame, height: int, width: int) -> pd.Series:
     is_region = table["label"] == REGION
     last_y = table["y"] + (table["height"] - 1).where(is_region, 0)
     last_x = table["x"] + (table["width"] - 1).where(is_region, 0)
-    return (last_y < -0.5) | (last_x < -0.5) | (table["y"] > height - 0.5) | (table["x"] > width - 0.5)
+    return ~((last_y >= -0.5) & (last_x >= -0.5) & (table["y"] <= height - 0.5) & (table["x"] <= width - 0.5))

@@ -39,8 +39,9 @@ def read_marks(source: Any, images: Sequence[Image], options: MarkOptions = DEFA
     if not images:
         raise InputError("no images were given; marks need the images that they lie on")
     finder = ImageFinder(images)
+    image_paths = {path.resolve() for image in images for path in image.paths}
     placed = [entry_table({}).astype({"image": int})]
-    for found, path, must_match in _entries(source, images):
+    for found, path, must_match in _entries(source, images, image_paths):
         check_numbers(found)
         entries = with_meanings(found, options)
         names = entries.table["image"].unique()
@@ -62,14 +63,16 @@ def read_marks(source: Any, images: Sequence[Image], options: MarkOptions = DEFA
     return _merge(pd.concat(placed, ignore_index=True), images, options)
 
 
-def _entries(source: Any, images: Sequence[Image]) -> Iterator[tuple[Entries, Path | None, bool]]:
+def _entries(
+    source: Any, images: Sequence[Image], image_paths: set[Path]
+) -> Iterator[tuple[Entries, Path | None, bool]]:
     """Each set of entries, its file, and whether that file must be named after an image."""
     if isinstance(source, Marks):
         yield replace(read_frame(marks_table(source, images)), units="px"), None, False
     elif isinstance(source, pd.DataFrame):
         yield read_frame(source), None, False
     elif isinstance(source, str | os.PathLike):
-        yield from _file_entries(Path(source), images)
+        yield from _file_entries(Path(source), images, image_paths)
     elif is_array(source):
         yield read_array(source), None, False
     elif not isinstance(source, Sequence):
@@ -78,12 +81,13 @@ def _entries(source: Any, images: Sequence[Image]) -> Iterator[tuple[Entries, Pa
         yield read_array(source), None, False
     else:
         for member in source:
-            yield from _entries(member, images)
+            yield from _entries(member, images, image_paths)
 
 
-def _file_entries(source: Path, images: Sequence[Image]) -> Iterator[tuple[Entries, Path, bool]]:
+def _file_entries(
+    source: Path, images: Sequence[Image], image_paths: set[Path]
+) -> Iterator[tuple[Entries, Path, bool]]:
     is_folder = is_plain_folder(source)
-    image_paths = {path.resolve() for image in images for path in image.paths}
     found = [
         # An unzipped RoiSet names its files after the ROIs.
         (entries, path, is_folder and path.suffix.lower() != ".roi")
