@@ -5,6 +5,10 @@ import pytest
 import torch
 from hypothesis import settings
 
+from synapse_detect import Detector, Settings
+from synapse_detect.cli import main
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 
@@ -23,3 +27,42 @@ def reference_data():
     if not folder:
         pytest.skip("set SYNAPSE_DETECT_REFERENCE_DATA to run on real data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def quick_settings():
+    """Trains in a second or two, without the network."""
+    encoder = {"patch_px": 24, "nm_per_px": 18, "width": 8, "depth": 3, "steps": 100}
+    changes = {
+        "first_pass": {"encoder": encoder},
+        "features": {"kind": "learned", "encoder": encoder, "views": 2},
+    }
+    return Settings().changed(changes | {"threshold_folds": 2})
+
+
+@pytest.fixture(scope="session")
+def detector(quick_settings):
+    """Trained on synthetic tissue, on the CPU."""
+    return Detector.fit(*synthetic_tissue(seed=0), quick_settings, pixel_size_nm=PIXEL_SIZE_NM, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def model_path(detector, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "synthetic.safetensors"
+    detector.save(path)
+    return path
+
+
+@pytest.fixture
+def run_cli(monkeypatch, capsys):
+    """Run the command line in this process. Gives the exit code, standard output and standard error."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["synapse-detect", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capsys.readouterr()
+        code = stopped.value.code
+        return (1, out, f"{err}{code}\n") if isinstance(code, str) else (code or 0, out, err)
+
+    return run

@@ -1,0 +1,4 @@
+from synapse_detect.cli import main
+
+if __name__ == "__main__":
+    main()

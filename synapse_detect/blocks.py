@@ -1,0 +1,142 @@
+"""The fixed grid of blocks in which images are worked on, and the tiles in which blocks are read.
+
+A block, with its margin, is processed as if it were a whole image, and keeps the candidates of its core. The
+grid depends only on the image and the model. So tiles, threads and workers cannot change a result.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from synapse_detect.config import BlockSettings
+from synapse_detect.errors import InputError
+from synapse_detect.io.images import Image
+from synapse_detect.stages.layers import Layers
+
+# Two blocks may place one candidate on either side of their seam, so the cores overlap for that purpose.
+SEAM_NM = 60.0
+# Wide tiles decode each strip of a TIFF only a few times.
+DEFAULT_TILE_PIXELS = 48_000_000
+
+
+class Span(NamedTuple):
+    """A block's extent along one axis, as half-open ranges of pixels."""
+
+    start: int
+    stop: int
+    core_start: int
+    core_stop: int
+
+
+class Block(NamedTuple):
+    image: int
+    z: int
+    rows: Span
+    columns: Span
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+
+    @property
+    def core_pixels(self) -> int:
+        return math.prod(span.core_stop - span.core_start for span in (self.rows, self.columns))
+
+
+Tile = tuple[Block, ...]
+"""Blocks that are read and sent to the device together."""
+
+
+def spans(length_px: int, pixel_size_nm: float, settings: BlockSettings) -> list[Span]:
+    """Equal cores. The margins slide inwards at the ends, so that all blocks have one shape."""
+    count = math.ceil(length_px * pixel_size_nm / settings.side_nm)
+    edges = [index * length_px // count for index in range(count + 1)]
+    margin_px = math.ceil(settings.margin_nm / pixel_size_nm)
+    size = min(length_px, math.ceil(length_px / count) + min(count - 1, 2) * margin_px)
+    starts = [min(max(edge - margin_px, 0), length_px - size) for edge in edges[:-1]]
+    return [
+        Span(start, start + size, *core)
+        for start, core in zip(starts, itertools.pairwise(edges), strict=True)
+    ]
+
+
+def grid(image: Image, settings: BlockSettings) -> tuple[list[Span], list[Span]]:
+    _, height, width = image.shape
+    return spans(height, image.pixel_size_nm, settings), spans(width, image.pixel_size_nm, settings)
+
+
+def image_tiles(
+    image: Image, index: int, settings: BlockSettings, tile_size_px: int | None = None
+) -> Iterator[Tile]:
+    """All blocks of image number `index`, layer by layer, in tiles of one layer and at least one block.
+
+    With `tile_size_px` a tile holds the blocks that fit in a square of that side; without, part of one row.
+    """
+    if tile_size_px is not None and tile_size_px < 1:
+        raise InputError(f"--tile-size is {tile_size_px}; give a positive number of pixels")
+    rows, columns = grid(image, settings)
+    height, width = rows[0].stop, columns[0].stop
+    if tile_size_px is None:
+        down, across = 1, max(1, DEFAULT_TILE_PIXELS // (height * width))
+        across = math.ceil(len(columns) / math.ceil(len(columns) / across))
+    else:
+        down, across = max(1, tile_size_px // height), max(1, tile_size_px // width)
+    for z in range(image.shape[0]):
+        for top, left in itertools.product(range(0, len(rows), down), range(0, len(columns), across)):
+            pairs = itertools.product(rows[top : top + down], columns[left : left + across])
+            yield tuple(Block(index, z, *pair) for pair in pairs)
+
+
+def read_blocks(images: Sequence[Image], blocks: Iterable[Block], device: torch.device) -> list[Tensor]:
+    """Each block's pixels on the device, in their stored type. Blocks of one layer are read as one window."""
+    pixels = []
+    for (image, z), group in itertools.groupby(blocks, lambda block: block[:2]):
+        members = list(group)
+        top, left = members[0].rows.start, members[0].columns.start
+        window = images[image].read(
+            z, slice(top, members[-1].rows.stop), slice(left, members[-1].columns.stop)
+        )
+        tensor = _to_device(window, device)
+        pixels += [
+            tensor[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
+            for _, _, rows, columns in members
+        ]
+    return pixels
+
+
+def _to_device(window: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(np.require(window, requirements=["C", "W"]))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def stack_blocks(pixels: Sequence[Tensor], pixel_size_nm: float) -> Layers:
+    return Layers(pixels[0][None] if len(pixels) == 1 else torch.stack(list(pixels)), pixel_size_nm)
+
+
+class Frames(NamedTuple):
+    """Where each of n stacked blocks lies in its image, in nanometres."""
+
+    origins: Tensor
+    """(n, 2): y and x of the block's corner."""
+    cores: Tensor
+    """(n, 2, 2): the least and the greatest y and x of the core, from that corner."""
+
+    @classmethod
+    def of(cls, images: Sequence[Image], blocks: Sequence[Block], device: torch.device) -> "Frames":
+        sizes_nm = torch.tensor([images[block.image].pixel_size_nm for block in blocks])
+        table = (torch.tensor([block[2:] for block in blocks]) * sizes_nm[:, None, None]).to(device)
+        return cls(table[..., 0], (table[..., 2:] - table[..., :1]).mT)
+
+    def in_cores(self, points: Tensor) -> Tensor:
+        """The (m, 3) points that their blocks keep."""
+        low, high = self.cores[points[:, 0].long()].unbind(1)
+        return points[((points[:, 1:] >= low - SEAM_NM) & (points[:, 1:] < high + SEAM_NM)).all(1)]
+
+    def in_image_nm(self, points: Tensor) -> Tensor:
+        """(m, 3) points of blocks -> (m, 2) y and x from the image's corner."""
+        return points[:, 1:] + self.origins[points[:, 0].long()]

@@ -1,0 +1,66 @@
+"""The stages in their order, from stored pixels to candidates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+from torch import Tensor
+
+from synapse_detect.config import Settings
+from synapse_detect.stages import classify, cluster, converge, keypoints, label, normalise, select, smooth
+from synapse_detect.stages import filter as filtering
+from synapse_detect.stages.classify import Neighbours
+from synapse_detect.stages.label import Labels
+from synapse_detect.stages.layers import Layers, Scene
+
+
+@dataclass(frozen=True)
+class Stages:
+    """The function that serves each stage. Pass another with the same signature to swap one."""
+
+    normalise: Callable[..., tuple[Layers, Layers]] = normalise.normalise
+    smooth: Callable[..., Layers] = smooth.smooth
+    keypoints: Callable[..., Tensor] = keypoints.find_keypoints
+    filter: Callable[..., Tensor] = filtering.filter_keypoints
+    converge: Callable[..., Tensor] = converge.converge
+    cluster: Callable[..., Tensor] = cluster.cluster
+    label: Callable[..., Labels] = label.label
+    features: Callable[[Scene, Tensor, Tensor], Tensor] | None = None
+    """From the scene, (m, 3) points and (m,) membrane angles to (m, d). None follows the settings."""
+    classify: Callable[..., Neighbours] = classify.find_neighbours
+    select: Callable[..., Tensor] = select.select
+
+    def swapped(self) -> list[str]:
+        return [field.name for field in fields(self) if getattr(self, field.name) is not field.default]
+
+
+STANDARD_STAGES = Stages()
+
+
+class Funnel(NamedTuple):
+    """The (m, 3) points that are left after each stage."""
+
+    keypoints: Tensor
+    filtered: Tensor
+    converged: Tensor
+    candidates: Tensor
+
+
+def make_scene(stored: Layers, settings: Settings, stages: Stages) -> Scene:
+    fine, tissue = stages.normalise(stored, settings.normalise)
+    coarse = fine.at_scale(settings.smooth.nm_per_px)
+    return Scene(fine, coarse, stages.smooth(coarse, settings.smooth), tissue)
+
+
+def find_keypoints(scene: Scene, settings: Settings, stages: Stages) -> Tensor:
+    return stages.keypoints(scene.smoothed, settings.keypoints)[:, :3]
+
+
+def find_candidates(
+    scene: Scene, keypoints: Tensor, max_brightness: float, settings: Settings, stages: Stages
+) -> Funnel:
+    filtered = stages.filter(keypoints, scene.smoothed, scene.tissue, max_brightness)
+    converged = stages.converge(filtered, scene.smoothed, settings.converge)
+    converged = converge.merge_duplicates(converged[scene.tissue.at(converged)], scene.smoothed.nm_per_px)
+    points, darkness = converged[:, :3], converged[:, 3]
+    return Funnel(keypoints, filtered, points, stages.cluster(points, darkness, settings.cluster))

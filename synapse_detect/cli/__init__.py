@@ -1,0 +1,30 @@
+"""The command line. Each command imports what it needs when it runs, so `--help` answers at once."""
+
+import sys
+
+import typer
+
+from synapse_detect.cli.info import info
+from synapse_detect.cli.train import train
+from synapse_detect.errors import InputError
+
+app = typer.Typer(
+    help="Find synapses in electron-microscope images from a few dozen clicks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(train)
+app.command()(info)
+
+
+def main() -> None:
+    try:
+        app(prog_name="synapse-detect")
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(
+            f"Error: {place}{error.strerror or error}; check the path, its permissions and the free space"
+        )

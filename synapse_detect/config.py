@@ -1,0 +1,186 @@
+"""Every setting of every stage. Lengths are in nanometres, brightness in standard deviations."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from synapse_detect.errors import InputError
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class NormaliseSettings(Frozen):
+    nm_per_px: float = Field(9.0, gt=0, description="The working scale")
+    blank_run_nm: float = Field(1000.0, gt=0, description="A straight run of one value this long is padding")
+
+
+class SmoothSettings(Frozen):
+    nm_per_px: float = Field(18.0, gt=0, description="The scale at which candidates are sought")
+    conductance: Literal["rational", "exponential"] = Field("rational", description="How flow falls at edges")
+    steps: int = Field(3, ge=0, description="Diffusion steps")
+    edge_contrast: float = Field(0.5, gt=0, description="The step between pixels that counts as an edge")
+    rate: float = Field(0.2, gt=0, le=0.25, description="Time per step; above 0.25 it is unstable")
+
+
+class KeypointSettings(Frozen):
+    first_sigma_nm: float = Field(14.0, gt=0, description="Blur of the finest level")
+    octaves: int = Field(2, ge=1, le=8, description="Doublings of the blur")
+    levels_per_octave: int = Field(3, ge=1, le=8, description="Levels searched in each octave")
+    min_contrast: float = Field(0.06, gt=0, description="Least response, summed over an octave")
+    max_edge_ratio: float = Field(100.0, ge=1, description="Largest ratio of curvatures; clefts are long")
+
+
+class FilterSettings(Frozen):
+    mark_quantile: float = Field(0.95, ge=0, le=1, description="The share of marks that sets the cut-off")
+    margin: float = Field(1.0, description="How much brighter than those marks a keypoint may be")
+    lowest_cut_off: float = Field(-0.5, description="Keeps some background where only synapses are very dark")
+
+
+class ConvergeSettings(Frozen):
+    weights: Literal["gaussian", "uniform"] = Field("gaussian", description="Weights within the disk")
+    radius_nm: float = Field(140.0, gt=0, description="Radius of the disk")
+    max_steps: int = Field(12, ge=0, description="Most moves of one point")
+    max_travel_nm: float = Field(250.0, ge=0, description="Farthest that a keypoint may move")
+    max_mark_travel_nm: float = Field(100.0, ge=0, description="Farthest that a mark may move")
+
+
+class ClusterSettings(Frozen):
+    method: Literal["complete", "farthest-point", "mean", "weighted-mean"] = Field(
+        "complete", description="How points become candidates"
+    )
+    distance_nm: float = Field(157.5, gt=0, description="The separation, or the limit on merging")
+    seed: int = Field(0, ge=0, description="Picks the first centre of farthest-point clustering")
+
+
+class LabelSettings(Frozen):
+    synapse_within_nm: float = Field(110.0, ge=0, description="Candidates this near a mark are synapses")
+    background_beyond_nm: float = Field(
+        250.0, ge=0, description="Candidates this far from all are background"
+    )
+    doubt_unmarked: bool = Field(True, description="Leave out background that may be an unmarked synapse")
+
+
+class EncoderSettings(Frozen):
+    patch_px: int = Field(28, ge=16, le=128, description="Side of the patch")
+    nm_per_px: float = Field(18.0, gt=0, description="Scale of the patch")
+    width: int = Field(16, ge=1, le=256, description="Channels of the first convolution; the rest have twice")
+    depth: int = Field(3, ge=2, le=8, description="Convolutions")
+    steps: int = Field(1000, ge=1, description="Training steps of 64 patches")
+
+
+class FirstPassSettings(Frozen):
+    enabled: bool = Field(True, description="Without it, every candidate gets the full features")
+    encoder: EncoderSettings = EncoderSettings()
+    mark_recall: float = Field(
+        0.97, gt=0, le=1, description="The share of training marks that sets the cut-off"
+    )
+    margin: float = Field(5.0, description="How far below those marks the cut-off lies, in log-odds")
+    weight: float = Field(0.5, ge=0, description="Spread of its score among the features, which have 1.4")
+    recentre: bool = Field(True, description="Move each detection to where the encoder expects the mark")
+
+
+class FeatureSettings(Frozen):
+    kind: Literal["pretrained", "learned", "disk"] = Field("pretrained", description="What describes a patch")
+    views: int = Field(4, ge=1, le=8, description="Half turns, mirrors and quarter turns that are averaged")
+    patch_px: int = Field(41, ge=17, le=257, description="Pretrained: side of the patch")
+    nm_per_px: float = Field(8.0, gt=0, description="Pretrained: scale of the patch")
+    pooling_px: float = Field(5.0, gt=0, description="Pretrained: sigma of the pooling around the centre")
+    encoder: EncoderSettings = EncoderSettings(patch_px=32, nm_per_px=14.0, width=32, depth=4)
+    disk_nm: float = Field(315.0, gt=0, description="Disk: its diameter")
+    disk_px: int = Field(35, ge=3, le=129, description="Disk: pixels across")
+    rotations: int = Field(8, ge=1, le=36, description="Disk: rotations at which examples are stored")
+    components: int = Field(31, ge=1, description="Principal components beside the discriminant")
+    regularisation: float = Field(100.0, gt=0, description="Penalty on the discriminant: 1 / C")
+
+
+class ClassifySettings(Frozen):
+    k: int = Field(9, ge=1, le=1024, description="Nearest neighbours")
+    rule: Literal["distance", "vote"] = Field("distance", description="How neighbours become a score")
+    pool_per_synapse: float = Field(6.0, gt=0, description="Background described per synapse example")
+    kept_per_synapse: float = Field(3.0, gt=0, description="Background kept per synapse example, by k-means")
+
+
+class SelectSettings(Frozen):
+    same_within_nm: float = Field(50.0, ge=0, description="A weaker candidate this near is the same profile")
+    distinct_beyond_nm: float = Field(350.0, gt=0, description="One this far keeps its whole score")
+    agreement_weight: float = Field(
+        0.5, ge=0, lt=1, description="Share of the score from neighbouring layers"
+    )
+    agreement_depth_nm: float = Field(50.0, gt=0, description="How far above and below those layers lie")
+    agreement_radius_nm: float = Field(170.0, gt=0, description="How far a profile may shift between them")
+
+
+class BlockSettings(Frozen):
+    side_nm: float = Field(12000.0, ge=1000, description="Largest side of a block")
+    margin_nm: float = Field(450.0, ge=0, description="Context around a block")
+
+
+class Settings(Frozen):
+    normalise: NormaliseSettings = NormaliseSettings()
+    smooth: SmoothSettings = SmoothSettings()
+    keypoints: KeypointSettings = KeypointSettings()
+    filter: FilterSettings = FilterSettings()
+    converge: ConvergeSettings = ConvergeSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    label: LabelSettings = LabelSettings()
+    first_pass: FirstPassSettings = FirstPassSettings()
+    features: FeatureSettings = FeatureSettings()
+    classify: ClassifySettings = ClassifySettings()
+    select: SelectSettings = SelectSettings()
+    blocks: BlockSettings = BlockSettings()
+    threshold: float | None = Field(None, ge=0, le=1, description="Least accepted score; unset, it is tuned")
+    threshold_folds: int = Field(3, ge=2, le=20, description="Folds on which the threshold is tuned")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds all training")
+
+    def changed(self, changes: dict[str, Any], source: str = "settings") -> "Settings":
+        """A copy with nested `changes`, as in `{"classify": {"k": 5}}`. None leaves a value as it is."""
+        try:
+            return Settings.model_validate(_merge(self.model_dump(), changes))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = ".".join(map(str, problem["loc"]))
+            cause = "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"].lower()
+            raise InputError(f"{source}: {name}: {cause}; see docs/settings.md") from None
+
+    def changed_by_file(self, path: str | Path) -> "Settings":
+        try:
+            changes = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path}: not readable as TOML ({error}); see docs/settings.md") from None
+        return self.changed(changes, str(path))
+
+    @staticmethod
+    def preset(name: str) -> "Settings":
+        if name not in PRESETS:
+            raise InputError(f"there is no preset {name!r}; choose one of {', '.join(PRESETS)}")
+        return Settings().changed(PRESETS[name])
+
+
+def _merge(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(values)
+    for name, change in changes.items():
+        if isinstance(change, dict) and isinstance(values.get(name), dict):
+            merged[name] = _merge(values[name], change)
+        elif change is not None:
+            merged[name] = change
+    return merged
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "fast": {"features": {"views": 1, "patch_px": 33, "nm_per_px": 9}, "first_pass": {"margin": 3.5}},
+    "classic": {
+        "smooth": {"nm_per_px": 9},
+        "cluster": {"method": "farthest-point"},
+        "label": {"synapse_within_nm": 405, "background_beyond_nm": 405, "doubt_unmarked": False},
+        "first_pass": {"enabled": False},
+        "features": {"kind": "disk", "rotations": 4},
+        "classify": {"k": 5, "rule": "vote", "pool_per_synapse": 50, "kept_per_synapse": 50},
+        "select": {"agreement_weight": 0, "same_within_nm": 350},
+        "threshold": 0.5,
+    },
+}

@@ -1,0 +1,81 @@
+"""Choose a device, and keep it busy."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import cv2
+import torch
+
+from synapse_detect.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Enough for one thread to read, one to copy and one to compute, each on a stream of its own.
+GPU_THREADS = 4
+_thread = threading.local()
+
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    name = str(name).lower()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, number = name.partition(":")
+    if name == "cpu":
+        return torch.device("cpu")
+    if kind != "cuda" or not (number or "0").isdecimal():
+        raise InputError(f"--device is {name!r}; choose auto, cpu, cuda or cuda:N")
+    if int(number or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"--device is {name}, but torch sees {torch.cuda.device_count()} CUDA GPUs; "
+            "use --device cpu, or run `synapse-detect doctor` to learn why"
+        )
+    return torch.device("cuda", int(number) if number else torch.cuda.current_device())
+
+
+def map_in_order(
+    work: Callable[[Item], Result], items: Iterable[Item], device: torch.device
+) -> Iterator[Result]:
+    """`map` on a pool of threads, a bounded number of items ahead.
+
+    On a CPU each thread works alone on one core. That is faster than sharing out each small operation, and
+    the result does not depend on the number of cores.
+    """
+    if getattr(_thread, "is_worker", False):
+        yield from map(work, items)
+        return
+    torch_threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
+    threads = GPU_THREADS if device.type == "cuda" else torch_threads
+
+    def start() -> None:
+        _thread.is_worker = True
+        torch.set_num_threads(1)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            torch.cuda.set_stream(torch.cuda.Stream(device))
+
+    def run(item: Item) -> Result:
+        result = work(item)
+        if device.type == "cuda":
+            torch.cuda.current_stream().synchronize()
+        return result
+
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    cv2.setNumThreads(1)
+    pool = ThreadPoolExecutor(threads, initializer=start)
+    try:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(run, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(torch_threads)
+        cv2.setNumThreads(opencv_threads)

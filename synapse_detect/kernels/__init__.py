@@ -1,0 +1,48 @@
+"""The primitives that the stages are written over.
+
+`plain` defines each one in PyTorch and serves every device. `cpu` (OpenCV, Numba) and `cuda` (Triton) hold
+faster bodies under the same names, and the device of the first argument picks among them.
+"""
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable
+from types import ModuleType
+from typing import Concatenate, ParamSpec, TypeVar
+
+from torch import Tensor
+
+from synapse_detect.kernels import plain
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+@functools.cache
+def bodies_for(device_type: str) -> ModuleType:
+    if device_type == "cpu" or (device_type == "cuda" and importlib.util.find_spec("triton")):
+        return importlib.import_module(f"{__name__}.{device_type}")
+    return plain
+
+
+def _by_device(
+    body: Callable[Concatenate[Tensor, Arguments], Result],
+) -> Callable[Concatenate[Tensor, Arguments], Result]:
+    def dispatch(first: Tensor, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return getattr(bodies_for(first.device.type), body.__name__, body)(first, *args, **kwargs)
+
+    dispatch.__doc__ = body.__doc__
+    return dispatch
+
+
+shrink = _by_device(plain.shrink)
+constant_runs = _by_device(plain.constant_runs)
+standardise = _by_device(plain.standardise)
+blur = _by_device(plain.blur)
+diffuse = _by_device(plain.diffuse)
+scale_space_extrema = _by_device(plain.scale_space_extrema)
+climb = _by_device(plain.climb)
+sample_patches = _by_device(plain.sample_patches)
+neighbours_within = _by_device(plain.neighbours_within)
+grid_keys = plain.grid_keys

@@ -1,0 +1,328 @@
+"""CPU bodies of the primitives, in OpenCV and Numba. `plain` says what each one computes.
+
+They run on one thread and release the GIL: whole blocks are spread over the cores instead.
+"""
+
+import math
+
+import cv2
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from synapse_detect.kernels import plain
+from synapse_detect.kernels.plain import REFINEMENT_STEPS
+
+# Everything but the promise of no NaN and no infinity.
+compiled = numba.njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"nsz", "arcp", "contract", "afn", "reassoc"}
+)
+F32 = np.float32
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(tensor.numpy())
+
+
+def shrink(layers: Tensor, factor: float) -> Tensor:
+    if layers.dtype not in (torch.uint8, torch.uint16):
+        layers = layers.float()
+    result = torch.empty(len(layers), *(plain.shrunk_length(side, factor) for side in layers.shape[1:]))
+    _shrink(_array(layers), float(factor), result.numpy())
+    return result
+
+
+@compiled
+def _area_weights(length: int, shrunk_length: int, factor: float) -> tuple[np.ndarray, np.ndarray]:
+    taps = int(factor) if factor == int(factor) else math.ceil(factor) + 1
+    source = np.empty((taps, shrunk_length), np.uint32)
+    weight = np.empty((taps, shrunk_length), F32)
+    for tap in range(taps):
+        for i in range(shrunk_length):
+            at = int(i * factor) + tap
+            source[tap, i] = min(at, length - 1)
+            weight[tap, i] = max(0.0, min(at + 1, (i + 1) * factor) - max(at, i * factor)) / factor
+    return source, weight
+
+
+@compiled
+def _shrink(layers: np.ndarray, factor: float, result: np.ndarray) -> None:
+    count, height, width = result.shape
+    rows, row_weights = _area_weights(layers.shape[1], height, factor)
+    columns, column_weights = _area_weights(layers.shape[2], width, factor)
+    line = np.empty(layers.shape[2], F32)
+    for n in range(count):
+        for y in range(height):
+            line[:] = 0
+            for tap in range(len(rows)):
+                source, weight = layers[n, rows[tap, y]], row_weights[tap, y]
+                for x in range(len(line)):
+                    line[x] += weight * F32(source[x])
+            out = result[n, y]
+            if factor == 2 and len(line) > 1:  # The usual case, in a form that vectorises.
+                for x in range(width):
+                    out[x] = F32(0.5) * (line[2 * x] + line[2 * x + 1])
+                continue
+            out[:] = 0
+            for tap in range(len(columns)):
+                for x in range(width):
+                    out[x] += column_weights[tap, x] * line[columns[tap, x]]
+
+
+def constant_runs(layers: Tensor, length_px: int) -> Tensor:
+    found = torch.zeros(layers.shape, dtype=torch.bool)
+    for layer, out in zip(_array(layers), found.numpy(), strict=True):
+        _constant_runs(layer, length_px, out)
+        _constant_runs(layer.T, length_px, out.T)
+    return found
+
+
+@compiled
+def _constant_runs(layer: np.ndarray, length_px: int, found: np.ndarray) -> None:
+    height, width = layer.shape
+    length_px = min(length_px, width)
+    # A run that is long enough covers two successive probes, so real texture costs a few looks per row.
+    stride = length_px // 2
+    for probe in range(0, width - stride, max(stride, 1)):
+        for y in range(height):
+            value = layer[y, probe]
+            if value != layer[y, probe + stride]:
+                continue
+            begin = end = probe
+            while begin > 0 and layer[y, begin - 1] == value and probe - begin < length_px:
+                begin -= 1
+            while end < width and layer[y, end] == value and end - probe < length_px:
+                end += 1
+            if end - begin >= length_px:
+                found[y, begin:end] = True
+
+
+def standardise(layers: Tensor, lighting: Tensor, limit: float) -> Tensor:
+    result = torch.empty(layers.shape)
+    _standardise(_array(layers), _array(lighting), F32(limit), result.numpy())
+    return result
+
+
+@compiled
+def _standardise(layers: np.ndarray, lighting: np.ndarray, limit: float, result: np.ndarray) -> None:
+    count, height, width = layers.shape
+    columns = np.arange(width).astype(F32)
+    for n in range(count):
+        mean, deviation = lighting[n, 0], lighting[n, 1]
+        mean_slope, deviation_slope = mean[2], deviation[2]
+        for y in range(height):
+            row_mean, row_deviation = mean[0] + mean[1] * F32(y), deviation[0] + deviation[1] * F32(y)
+            source, out = layers[n, y], result[n, y]
+            for x in range(width):
+                value = source[x] - row_mean - mean_slope * columns[x]
+                value /= row_deviation + deviation_slope * columns[x]
+                value = value if value > -limit else -limit
+                out[x] = value if value < limit else limit
+
+
+def blur(layers: Tensor, sigma_px: float) -> Tensor:
+    result = torch.empty(layers.shape)
+    side = 2 * plain.gaussian_radius_px(sigma_px) + 1
+    for layer, out in zip(_array(layers), result.numpy(), strict=True):
+        cv2.GaussianBlur(layer, (side, side), sigma_px, dst=out, borderType=cv2.BORDER_REPLICATE)
+    return result
+
+
+def diffuse(layers: Tensor, steps: int, edge_contrast: float, rate: float, rational: bool) -> Tensor:
+    result = layers.clone(memory_format=torch.contiguous_format)
+    _diffuse(result.numpy(), steps, F32(edge_contrast**-2), F32(rate), rational)
+    return result
+
+
+@compiled
+def _flux(after: np.ndarray, before: np.ndarray, sharpness: float, rational: bool, out: np.ndarray) -> None:
+    if rational:
+        for x in range(len(out)):
+            gradient = after[x] - before[x]
+            out[x] = gradient / (F32(1) + gradient * gradient * sharpness)
+    else:
+        for x in range(len(out)):
+            gradient = after[x] - before[x]
+            out[x] = gradient * np.exp(-gradient * gradient * sharpness)
+
+
+@compiled
+def _diffuse(layers: np.ndarray, steps: int, sharpness: float, rate: float, rational: bool) -> None:
+    count, height, width = layers.shape
+    across, up, down = np.zeros(width + 1, F32), np.empty(width, F32), np.empty(width, F32)
+    for n in range(count):
+        for _ in range(steps):
+            up[:] = 0
+            for y in range(height):
+                # In place: a row's fluxes are known before it changes, and its lower one is the next's upper.
+                row = layers[n, y]
+                _flux(layers[n, min(y + 1, height - 1)], row, sharpness, rational, down)
+                _flux(row[1:], row, sharpness, rational, across[1:width])
+                for x in range(width):
+                    row[x] += rate * (down[x] - up[x] + across[x + 1] - across[x])
+                up, down = down, up
+
+
+def scale_space_extrema(differences: Tensor, min_contrast: float, max_edge_ratio: float) -> Tensor:
+    if min(differences.shape[1:]) < 3:
+        return differences.new_zeros(0, 4)
+    return torch.from_numpy(_extrema(_array(differences), F32(min_contrast), F32(max_edge_ratio)))
+
+
+@compiled
+def _flag_planar_extrema(plane: np.ndarray, y: int, floor: float, flags: np.ndarray) -> None:
+    above, row, below = plane[y - 1], plane[y], plane[y + 1]
+    for x in range(len(flags)):
+        v = row[x + 1]
+        a, b, c, d = above[x], above[x + 1], above[x + 2], row[x]
+        e, f, g, h = row[x + 2], below[x], below[x + 1], below[x + 2]
+        top = (v >= a) & (v >= b) & (v >= c) & (v >= d) & (v >= e) & (v >= f) & (v >= g) & (v >= h)
+        low = (v <= a) & (v <= b) & (v <= c) & (v <= d) & (v <= e) & (v <= f) & (v <= g) & (v <= h)
+        flags[x] = (top & (v > floor)) | (low & (v < -floor))
+
+
+@compiled
+def _beats_other_levels(d: np.ndarray, s: int, y: int, x: int) -> bool:
+    value = d[s, y, x]
+    for level in (s - 1, s + 1):
+        for row in range(y - 1, y + 2):
+            for column in range(x - 1, x + 2):
+                if (d[level, row, column] - value) * value > 0:
+                    return False
+    return True
+
+
+@compiled
+def _refine(
+    d: np.ndarray, s: int, y: int, x: int, min_contrast: float, max_edge_ratio: float
+) -> tuple[float, float, float]:
+    """The refined y, x and level; the level is negative for a rejected point."""
+    for _ in range(REFINEMENT_STEPS):
+        value = d[s, y, x]
+        gs = (d[s + 1, y, x] - d[s - 1, y, x]) / 2
+        gy = (d[s, y + 1, x] - d[s, y - 1, x]) / 2
+        gx = (d[s, y, x + 1] - d[s, y, x - 1]) / 2
+        ss = d[s + 1, y, x] + d[s - 1, y, x] - 2 * value
+        yy = d[s, y + 1, x] + d[s, y - 1, x] - 2 * value
+        xx = d[s, y, x + 1] + d[s, y, x - 1] - 2 * value
+        sy = (d[s + 1, y + 1, x] - d[s + 1, y - 1, x] - d[s - 1, y + 1, x] + d[s - 1, y - 1, x]) / 4
+        sx = (d[s + 1, y, x + 1] - d[s + 1, y, x - 1] - d[s - 1, y, x + 1] + d[s - 1, y, x - 1]) / 4
+        yx = (d[s, y + 1, x + 1] - d[s, y + 1, x - 1] - d[s, y - 1, x + 1] + d[s, y - 1, x - 1]) / 4
+        # Cramer's rule, with the cofactors of the symmetric Hessian.
+        css, csy, csx = yy * xx - yx * yx, sx * yx - sy * xx, sy * yx - sx * yy
+        cyy, cyx, cxx = ss * xx - sx * sx, sy * sx - ss * yx, ss * yy - sy * sy
+        determinant = ss * css + sy * csy + sx * csx
+        if abs(determinant) < 1e-30:
+            break
+        ds = -(css * gs + csy * gy + csx * gx) / determinant
+        dy = -(csy * gs + cyy * gy + cyx * gx) / determinant
+        dx = -(csx * gs + cyx * gy + cxx * gx) / determinant
+        longest = max(abs(ds), abs(dy), abs(dx))
+        if longest < 0.5:
+            strong = abs(value + 0.5 * (gs * ds + gy * dy + gx * dx)) >= min_contrast
+            if strong and (yy + xx) ** 2 * max_edge_ratio < (max_edge_ratio + 1) ** 2 * css:
+                return y + dy, x + dx, s + ds
+            break
+        if longest > 1e6:
+            break
+        s, y, x = s + round(ds), y + round(dy), x + round(dx)
+        if not (0 < s < d.shape[0] - 1 and 0 < y < d.shape[1] - 1 and 0 < x < d.shape[2] - 1):
+            break
+    return 0.0, 0.0, -1.0
+
+
+@compiled
+def _extrema(differences: np.ndarray, min_contrast: float, max_edge_ratio: float) -> np.ndarray:
+    count, levels, height, width = differences.shape
+    flags = np.empty(width - 2, np.uint8)
+    found = [0.0][:0]
+    for n in range(count):
+        d = differences[n]
+        for s in range(1, levels - 1):
+            for y in range(1, height - 1):
+                _flag_planar_extrema(d[s], y, min_contrast * F32(0.5), flags)
+                for x in range(width - 2):
+                    if flags[x] and _beats_other_levels(d, s, y, x + 1):
+                        fine_y, fine_x, level = _refine(d, s, y, x + 1, min_contrast, max_edge_ratio)
+                        if level >= 0:
+                            found.extend((float(n), fine_y, fine_x, level))
+    return np.array(found, F32).reshape(-1, 4)
+
+
+def climb(mass: Tensor, points: Tensor, disk: Tensor, max_steps: int, max_travel_px: float) -> Tensor:
+    moved = torch.nn.functional.pad(points, (0, 1)).contiguous()
+    _climb(_array(mass), moved.numpy(), _array(disk), max_steps, float(max_travel_px))
+    return moved
+
+
+@compiled
+def _climb(
+    mass: np.ndarray, points: np.ndarray, disk: np.ndarray, max_steps: int, max_travel_px: float
+) -> None:
+    _, height, width = mass.shape
+    radius = len(disk) // 2
+    for point in points:
+        layer, start_y, start_x = mass[int(point[0])], point[1], point[2]
+        last_y = last_x = -1
+        for _ in range(max_steps):
+            y = min(max(math.floor(point[1] + 0.5), 0), height - 1)
+            x = min(max(math.floor(point[2] + 0.5), 0), width - 1)
+            if y == last_y and x == last_x:
+                break
+            last_y, last_x = y, x
+            total = moment_y = moment_x = F32(0)
+            for dy in range(max(-radius, -y), min(radius + 1, height - y)):
+                row, weights = layer[y + dy], disk[dy + radius]
+                for dx in range(max(-radius, -x), min(radius + 1, width - x)):
+                    weight = row[np.uint32(x + dx)] * weights[np.uint32(dx + radius)]
+                    total += weight
+                    moment_y += weight * F32(dy)
+                    moment_x += weight * F32(dx)
+            point[3] = total
+            total = max(total, F32(1e-12))
+            next_y, next_x = y + moment_y / total, x + moment_x / total
+            if (next_y - start_y) ** 2 + (next_x - start_x) ** 2 <= max_travel_px**2:
+                point[1], point[2] = next_y, next_x
+
+
+def sample_patches(layers: Tensor, points: Tensor, axes: Tensor, size_px: int) -> Tensor:
+    patches = torch.empty(len(points), size_px, size_px)
+    _sample_patches(_array(layers), _array(points), _array(axes), patches.numpy())
+    return patches
+
+
+@compiled
+def _pixel(layer: np.ndarray, y: int, x: int) -> F32:
+    return layer[y, x] if 0 <= y < layer.shape[0] and 0 <= x < layer.shape[1] else F32(0)
+
+
+@compiled
+def _sample_patches(layers: np.ndarray, points: np.ndarray, axes: np.ndarray, patches: np.ndarray) -> None:
+    _, height, width = layers.shape
+    size = patches.shape[1]
+    half, one, stride = F32((size - 1) / 2), np.uint32(1), np.uint32(width)
+    for i in range(len(points)):
+        layer = layers[int(points[i, 0])]
+        flat = layer.ravel()
+        down_y, down_x, across_y, across_x = axes[i, 0, 0], axes[i, 0, 1], axes[i, 1, 0], axes[i, 1, 1]
+        reach_y, reach_x = half * (abs(down_y) + abs(across_y)) + 1, half * (abs(down_x) + abs(across_x)) + 1
+        inside = (
+            reach_y < points[i, 1] < height - 1 - reach_y and reach_x < points[i, 2] < width - 1 - reach_x
+        )
+        for row in range(size):
+            first_y = points[i, 1] + (F32(row) - half) * down_y - half * across_y
+            first_x = points[i, 2] + (F32(row) - half) * down_x - half * across_x
+            out = patches[i, row]
+            for column in range(size):
+                y, x = first_y + F32(column) * across_y, first_x + F32(column) * across_x
+                top, left = np.floor(y), np.floor(x)
+                if inside:
+                    at = np.uint32(top) * stride + np.uint32(left)
+                    a, b, c, d = flat[at], flat[at + one], flat[at + stride], flat[at + stride + one]
+                else:
+                    j, k = int(top), int(left)
+                    a, b = _pixel(layer, j, k), _pixel(layer, j, k + 1)
+                    c, d = _pixel(layer, j + 1, k), _pixel(layer, j + 1, k + 1)
+                upper, lower = a + (x - left) * (b - a), c + (x - left) * (d - c)
+                out[column] = upper + (y - top) * (lower - upper)

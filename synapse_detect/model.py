@@ -1,0 +1,134 @@
+"""All that is learned from marks, and how it scores candidates."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from synapse_detect.chain import Stages
+from synapse_detect.config import Settings
+from synapse_detect.stages.classify import Neighbours
+from synapse_detect.stages.features.disk import disk_pixels
+from synapse_detect.stages.features.encoder import Encoder
+from synapse_detect.stages.features.projection import Projection
+from synapse_detect.stages.features.trunk import Trunk
+from synapse_detect.stages.layers import Scene
+from synapse_detect.stages.normalise import LIMIT
+from synapse_detect.stages.orient import membrane_angles
+
+PICTURE_PX, PICTURE_NM_PER_PX = 72, 9.0
+
+
+class Sites(NamedTuple):
+    """Points that the first pass has looked at."""
+
+    points: Tensor
+    angles: Tensor
+    log_odds: Tensor
+    centres: Tensor
+    """(m, 3) where the synapse would be marked."""
+
+    def take(self, index: Tensor) -> "Sites":
+        return Sites(*(values[index] for values in self))
+
+
+class Examples(NamedTuple):
+    """What the classifier compares with. Row i of each tensor is example i."""
+
+    vectors: Tensor
+    """(n, rotations, d)"""
+    is_synapse: Tensor
+    pictures: Tensor
+    """(n, PICTURE_PX, PICTURE_PX) uint8"""
+    origins: Tensor
+    """(n, 4): the index of a file in `Model.image_names`, then z, y and x in it. For a synapse, its mark."""
+
+    def take(self, index: Tensor) -> "Examples":
+        return Examples(*(values[index] for values in self))
+
+
+@dataclass(frozen=True, eq=False)
+class Describer:
+    """From points to feature vectors."""
+
+    settings: Settings
+    stages: Stages
+    first_pass: Encoder | None = None
+    network: Trunk | Encoder | None = None
+    projection: Projection | None = None
+    log_odds_gain: float = 0.0
+
+    def look(self, scene: Scene, points: Tensor) -> Sites:
+        angles = membrane_angles(points, scene.smoothed)
+        if self.first_pass is None:
+            return Sites(points, angles, torch.zeros_like(angles), points)
+        log_odds, to_mark_nm, _ = self.first_pass(scene, points, angles)
+        centres = points + F.pad(to_mark_nm, (1, 0)) if self.settings.first_pass.recentre else points
+        return Sites(points, angles, log_odds, centres)
+
+    @property
+    def uses_disks(self) -> bool:
+        return self.network is None and self.stages.features is None
+
+    def features(self, scene: Scene, sites: Sites, rotation_rad: float = 0.0) -> Tensor:
+        if self.stages.features is not None:
+            return self.stages.features(scene, sites.points, sites.angles)
+        if isinstance(self.network, Trunk):
+            return self.network(scene, sites.points, sites.angles)
+        if isinstance(self.network, Encoder):
+            return self.network(scene, sites.points, sites.angles, self.settings.features.views).embedding
+        angles = torch.full_like(sites.angles, rotation_rad)
+        return disk_pixels(scene, sites.points, angles, self.settings.features)
+
+    def vectors(self, features: Tensor, sites: Sites) -> Tensor:
+        """The first pass errs differently from the features, so its score is one more dimension."""
+        projected = features if self.projection is None else self.projection(features)
+        return torch.column_stack([projected, sites.log_odds * self.log_odds_gain])
+
+    def example_vectors(self, scene: Scene, sites: Sites, features: Tensor) -> Tensor:
+        """(m, rotations, d). Only disks change with rotation; the other features average over it."""
+        count = self.settings.features.rotations if self.uses_disks else 1
+        turned = [self.features(scene, sites, 2 * math.pi * turn / count) for turn in range(1, count)]
+        return torch.stack([self.vectors(view, sites) for view in (features, *turned)], 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    describer: Describer
+    max_brightness: float
+    min_log_odds: float
+    examples: Examples
+    image_names: tuple[str, ...]
+
+    def screen(self, scene: Scene, candidates: Tensor) -> Sites:
+        """The candidates that the first pass lets through."""
+        sites = self.describer.look(scene, candidates)
+        return sites.take((sites.log_odds >= self.min_log_odds).nonzero()[:, 0])
+
+    def neighbours(self, vectors: Tensor, k: int) -> Neighbours:
+        rotations = self.examples.vectors.shape[1]
+        found = self.describer.stages.classify(vectors, *self._index, k)
+        return found._replace(
+            synapse_ids=found.synapse_ids // rotations, background_ids=found.background_ids // rotations
+        )
+
+    @cached_property
+    def _index(self) -> tuple[Tensor, Tensor]:
+        vectors = self.examples.vectors
+        return vectors.flatten(0, 1), self.examples.is_synapse.repeat_interleave(vectors.shape[1])
+
+    @property
+    def largest_k(self) -> int:
+        """The size of the smaller class."""
+        synapses = int(self._index[1].sum())
+        return min(synapses, len(self._index[1]) - synapses)
+
+
+def pictures(scene: Scene, points: Tensor) -> Tensor:
+    """(m, 3) -> (m, PICTURE_PX, PICTURE_PX) uint8 patches for people to look at."""
+    patches = scene.patches(points, PICTURE_PX, PICTURE_NM_PER_PX, torch.eye(2, device=points.device))
+    return (patches * (220 / LIMIT) + 140).clamp(0, 255).byte()

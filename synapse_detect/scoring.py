@@ -1,0 +1,164 @@
+"""Score the candidates of a tile: the work that is spread over threads, GPUs and machines."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.lib.recfunctions import unstructured_to_structured
+from torch import Tensor
+
+from synapse_detect.blocks import Block, Frames, Tile, image_tiles, read_blocks, stack_blocks
+from synapse_detect.chain import find_candidates, find_keypoints, make_scene
+from synapse_detect.config import BlockSettings
+from synapse_detect.errors import InputError
+from synapse_detect.io.images import Image
+from synapse_detect.model import Model
+from synapse_detect.stages.layers import Layers
+
+CPU_BATCH_PIXELS = 3_000_000
+GPU_BATCH_PIXELS = 64_000_000
+GPU_BYTES_PER_PIXEL = 160  # Generous, and shared among the threads that work on the GPU at once.
+TISSUE_SAMPLE_STRIDE = 8
+SCORE_DECIMALS = 4
+
+CANDIDATE = np.dtype(
+    [("y_nm", "f4"), ("x_nm", "f4"), ("score", "f4"), ("nearest_synapse", "i4"), ("strangeness", "f4")]
+)
+"""A scored candidate. `strangeness` is its distance to the nearest example of either class."""
+
+
+class ScoredBlock(NamedTuple):
+    block: Block
+    candidates: np.ndarray
+    """Records of type `CANDIDATE`, with positions from the image's corner."""
+    tissue_um2: float
+    vectors: np.ndarray | None = None
+    """The candidates' feature vectors, where they were asked for."""
+
+
+class Unreadable(NamedTuple):
+    image: int
+    message: str
+
+
+def batch_pixels(device: torch.device) -> int:
+    if device.type != "cuda":
+        return CPU_BATCH_PIXELS
+    return min(GPU_BATCH_PIXELS, torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_PIXEL)
+
+
+def plan_tiles(
+    images: Sequence[Image],
+    settings: BlockSettings,
+    tile_size_px: int | None = None,
+    fill_pixels: int = CPU_BATCH_PIXELS,
+) -> Iterator[Tile]:
+    """Every block of `images` once, in order. Small layers share a tile, up to `fill_pixels`."""
+    limit = fill_pixels if tile_size_px is None else min(fill_pixels, tile_size_px**2)
+    shared: list[Block] = []
+    pixels = 0
+    for index, image in enumerate(images):
+        for tile in image_tiles(image, index, settings, tile_size_px):
+            size = len(tile) * math.prod(tile[0].shape)
+            if shared and (pixels + size > limit or shared[-1][:2] == tile[0][:2]):
+                yield tuple(shared)
+                shared, pixels = [], 0
+            shared += tile
+            pixels += size
+    if shared:
+        yield tuple(shared)
+
+
+@torch.inference_mode()
+def score_tile(
+    model: Model, images: Sequence[Image], tile: Tile, keep_vectors: bool = False
+) -> list[ScoredBlock | Unreadable]:
+    """The scored blocks of a tile, in order, with one `Unreadable` in place of those of a bad image."""
+    device = model.examples.vectors.device
+    results: dict[Block, ScoredBlock | Unreadable] = {}
+    readable: list[tuple[Block, Tensor]] = []
+    for index, group in itertools.groupby(tile, lambda block: block.image):
+        blocks = list(group)
+        try:
+            readable += zip(blocks, read_blocks(images, blocks, device), strict=True)
+        except InputError as error:
+            results[blocks[0]] = Unreadable(index, str(error))
+
+    def kind(item: tuple[Block, Tensor]) -> tuple[object, ...]:
+        return item[1].shape, item[1].dtype, images[item[0].image].pixel_size_nm
+
+    for _, alike in itertools.groupby(readable, kind):
+        results |= {scored.block: scored for scored in _in_batches(model, images, list(alike), keep_vectors)}
+    return [results[block] for block in tile if block in results]
+
+
+def _in_batches(
+    model: Model, images: Sequence[Image], items: list[tuple[Block, Tensor]], keep_vectors: bool
+) -> Iterator[ScoredBlock]:
+    count = max(1, batch_pixels(items[0][1].device) // items[0][1].numel())
+    while items:
+        blocks, pixels = zip(*items[:count], strict=True)
+        try:
+            stored = stack_blocks(pixels, images[blocks[0].image].pixel_size_nm)
+            scored = list(
+                _score_blocks(
+                    model, stored, blocks, Frames.of(images, blocks, pixels[0].device), keep_vectors
+                )
+            )
+        except torch.OutOfMemoryError:
+            if len(blocks) == 1:
+                raise InputError(
+                    "the GPU has no memory left for one block; free it, or use --device cpu"
+                ) from None
+            count = len(blocks) // 2
+            continue
+        yield from scored
+        items = items[len(blocks) :]
+
+
+def _score_blocks(
+    model: Model, stored: Layers, blocks: Sequence[Block], frames: Frames, keep_vectors: bool
+) -> Iterable[ScoredBlock]:
+    describer = model.describer
+    settings, stages = describer.settings, describer.stages
+    scene = make_scene(stored, settings, stages)
+    funnel = find_candidates(
+        scene, find_keypoints(scene, settings, stages), model.max_brightness, settings, stages
+    )
+    sites = model.screen(scene, frames.in_cores(funnel.candidates))
+    vectors = describer.vectors(describer.features(scene, sites), sites)
+    columns = [sites.points[:, 0], frames.in_image_nm(sites.centres), classify(model, vectors)]
+    rows = torch.column_stack(columns).cpu().numpy()
+
+    tissue_um2 = _tissue_um2(scene.tissue, frames).tolist()
+    kept_vectors = vectors.cpu().numpy() if keep_vectors else None
+    for number, block in enumerate(blocks):
+        mine = rows[:, 0] == number
+        candidates = unstructured_to_structured(rows[mine, 1:], CANDIDATE)
+        yield ScoredBlock(
+            block, candidates, tissue_um2[number], None if kept_vectors is None else kept_vectors[mine]
+        )
+
+
+def classify(model: Model, vectors: Tensor) -> Tensor:
+    """(m, d) -> (m, 3): the score, the nearest synapse example and the strangeness."""
+    settings = model.describer.settings.classify
+    found = model.neighbours(vectors, settings.k)
+    strangeness = torch.minimum(found.synapse_distances[:, 0], found.background_distances[:, 0])
+    scores = found.scores(settings.k, settings.rule).round(decimals=SCORE_DECIMALS)
+    return torch.column_stack([scores, found.synapse_ids[:, 0], strangeness.round(decimals=SCORE_DECIMALS)])
+
+
+def _tissue_um2(tissue: Layers, frames: Frames) -> Tensor:
+    """(n,) area of tissue in each block's core."""
+    sample = tissue.pixels[:, ::TISSUE_SAMPLE_STRIDE, ::TISSUE_SAMPLE_STRIDE]
+    low, high = frames.cores[..., None].unbind(1)
+    at_nm = torch.arange(max(sample.shape[1:]), device=sample.device) * (
+        TISSUE_SAMPLE_STRIDE * tissue.nm_per_px
+    )
+    inside = (at_nm >= low) & (at_nm < high)
+    core = inside[:, 0, : sample.shape[1], None] & inside[:, 1, None, : sample.shape[2]]
+    return (sample & core).sum((1, 2)) / core.sum((1, 2)).clamp(min=1) * (high - low).prod(1)[:, 0] / 1e6

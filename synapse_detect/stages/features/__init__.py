@@ -1,0 +1,1 @@
+"""One vector per candidate, from the patch around it."""

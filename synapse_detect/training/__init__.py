@@ -1,0 +1,1 @@
+"""From marks to a model and its threshold."""

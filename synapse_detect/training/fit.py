@@ -1,0 +1,179 @@
+"""Fit everything that is learned from marks, on all of the material or without some folds."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from synapse_detect import kernels
+from synapse_detect.chain import Funnel, find_candidates
+from synapse_detect.errors import InputError
+from synapse_detect.model import Describer, Examples, Model, Sites, pictures
+from synapse_detect.stages.classify import condense
+from synapse_detect.stages.features.encoder import Encoder, Lesson
+from synapse_detect.stages.features.projection import Projection, discriminant_scores
+from synapse_detect.stages.features.trunk import Trunk
+from synapse_detect.stages.filter import brightness_limit
+from synapse_detect.stages.label import looks_unmarked, nearest_within
+from synapse_detect.stages.orient import membrane_angles
+from synapse_detect.training.folds import Box, clear_of, guard_nm
+from synapse_detect.training.material import Material
+
+MIN_EXAMPLES_PER_CLASS = 2
+MIN_BACKGROUND_POOL = 600
+HARD_SHARE_OF_POOL = 0.75
+
+
+class TooFewExamples(InputError):
+    """There is not enough of one class to fit a model."""
+
+
+class Fit(NamedTuple):
+    model: Model
+    funnel: Funnel
+    """Local points of all the material, held-out folds included, under this model's darkness cut-off."""
+
+
+class Fitter:
+    """Fits models on one material. They share the frozen features, which no mark has shaped."""
+
+    def __init__(self, material: Material, trunk: Trunk | None) -> None:
+        self.material, self.trunk = material, trunk
+        self._lock = threading.Lock()
+        self._known: tuple[Tensor, Tensor] | None = None
+
+    def fit(self, held_out: Sequence[Box] = ()) -> Fit:
+        material, settings, stages = self.material, self.material.settings, self.material.stages
+        scene, doubts = material.scene, settings.label.doubt_unmarked
+        gentle = settings.converge.model_copy(update={"max_travel_nm": settings.converge.max_mark_travel_nm})
+        converged = stages.converge(material.marks, scene.smoothed, gentle)[:, :3]
+        is_used = clear_of(held_out, material.to_global(material.marks), guard_nm(settings))
+        if is_used.sum() < MIN_EXAMPLES_PER_CLASS:
+            raise TooFewExamples("too few marks lie outside a fold; mark synapses that are farther apart")
+
+        max_brightness = brightness_limit(scene.smoothed.at(converged[is_used]), settings.filter)
+        funnel = find_candidates(scene, material.keypoints, max_brightness, settings, stages)
+        funnel = funnel._replace(candidates=material.frames.in_cores(funnel.candidates))
+        lesson, is_users = self._lesson(funnel.candidates, converged, is_used, held_out)
+
+        describer = Describer(settings, stages, network=self.trunk)
+        if settings.first_pass.enabled:
+            first_pass = Encoder.fit(scene, lesson, settings.first_pass.encoder, doubts, settings.seed)
+            describer = replace(describer, first_pass=first_pass)
+        if settings.features.kind == "learned" and stages.features is None:
+            network = Encoder.fit(scene, lesson, settings.features.encoder, doubts, settings.seed + 1)
+            describer = replace(describer, network=network)
+
+        sites = describer.look(scene, lesson.points)
+        at_marks = sites.log_odds[lesson.is_synapse & is_users]
+        min_log_odds = (
+            float(at_marks.quantile(1 - settings.first_pass.mark_recall)) - settings.first_pass.margin
+        )
+        describer, examples, names = self._examples(describer, lesson, sites, is_users)
+        return Fit(Model(describer, max_brightness, min_log_odds, examples, names), funnel)
+
+    def _lesson(
+        self, candidates: Tensor, converged_marks: Tensor, is_used: Tensor, held_out: Sequence[Box]
+    ) -> tuple[Lesson, Tensor]:
+        """The marks, the rejected points and the labelled candidates; and which of these the user placed."""
+        material, settings = self.material, self.material.settings
+        points = torch.cat([converged_marks, material.rejected, candidates])
+        places, marks = material.to_global(points), material.to_global(converged_marks)
+        step = F.pad(material.steps_of(converged_marks)[:, None], (0, 2))
+        labels = material.stages.label(places, marks, torch.cat([marks - step, marks + step]), settings.label)
+
+        number = torch.arange(len(points), device=points.device)
+        is_users = number < len(marks) + len(material.rejected)
+        is_mark, is_rejected = number < len(marks), is_users & (number >= len(marks))
+        nearest_mark = number.where(is_mark, labels.nearest_mark)
+        to_rejected_nm = nearest_within(places, places[is_rejected], settings.label.synapse_within_nm)[1]
+        is_near = (nearest_mark >= 0) & is_used[nearest_mark] & to_rejected_nm.isinf() | is_mark
+        is_background = is_rejected | labels.is_background & material.in_regions(places)
+        is_clear = clear_of(held_out, places, guard_nm(settings))
+        is_clear[: len(marks)] = is_used
+        keep = ((is_near | is_background) & is_clear).nonzero()[:, 0]
+        if is_background[keep].sum() < MIN_EXAMPLES_PER_CLASS:
+            raise TooFewExamples("the marked regions hold too little background; mark a larger region")
+
+        is_synapse = is_near & labels.is_synapse
+        to_mark_nm = (material.to_global(material.marks)[nearest_mark] - places)[:, 1:]
+        fields = (to_mark_nm, is_synapse, is_near & ~is_synapse, is_background)
+        angles = membrane_angles(points[keep], material.scene.smoothed)
+        return Lesson(points[keep], angles, *(field[keep] for field in fields)), is_users[keep]
+
+    def _examples(
+        self, describer: Describer, lesson: Lesson, sites: Sites, is_users: Tensor
+    ) -> tuple[Describer, Examples, tuple[str, ...]]:
+        """Describe the synapses and a pool of background, fit the projection, and condense the background."""
+        material, settings = self.material, self.material.settings
+        is_certain = lesson.is_synapse | is_users
+        certain = is_certain.nonzero()[:, 0]
+        synapses = int(lesson.is_synapse.sum())
+        pool = self._background_pool(lesson.is_background & ~is_certain, sites.log_odds, synapses)
+        chosen = torch.cat([certain, pool])
+        features = self.features(describer, sites.take(chosen))
+
+        if settings.label.doubt_unmarked and not describer.uses_disks:
+            # Unmarked synapses in the background drag each other's scores down, so the doubt is repeated.
+            for _ in range(2):
+                is_synapse = lesson.is_synapse[chosen]
+                scores = discriminant_scores(features, is_synapse, 10 * settings.features.regularisation)
+                trusted = is_certain[chosen] | ~looks_unmarked(scores[is_synapse], scores)
+                if (trusted & ~is_synapse).sum() >= (~is_synapse).sum() / 2:
+                    chosen, features = chosen[trusted], features[trusted]
+
+        sites, is_synapse = sites.take(chosen), lesson.is_synapse[chosen]
+        if not describer.uses_disks:
+            describer = replace(describer, projection=Projection.fit(features, is_synapse, settings.features))
+        if describer.first_pass is not None:
+            spread = (describer.vectors(features, sites).var(0).sum() / 2).sqrt()
+            gain = settings.first_pass.weight * spread / sites.log_odds.std().clamp(min=1e-6)
+            describer = replace(describer, log_odds_gain=float(gain))
+
+        wanted = max(round(settings.classify.kept_per_synapse * synapses), MIN_BACKGROUND_POOL // 2)
+        condensed = condense(describer.vectors(features, sites)[len(certain) :], wanted, settings.seed)
+        kept = torch.cat([torch.arange(len(certain), device=certain.device), len(certain) + condensed])
+        sites, is_synapse = sites.take(kept), is_synapse[kept]
+        to_mark_nm = F.pad(lesson.to_mark_nm[chosen[kept]], (1, 0)) * is_synapse[:, None]
+        origins, names = material.origins(sites.points + to_mark_nm)
+        vectors = describer.example_vectors(material.scene, sites, features[kept])
+        return (
+            describer,
+            Examples(vectors, is_synapse, pictures(material.scene, sites.points), origins),
+            names,
+        )
+
+    def _background_pool(self, is_background: Tensor, log_odds: Tensor, synapses: int) -> Tensor:
+        """The background that the first pass finds hardest, and a random sample of the rest."""
+        settings = self.material.settings
+        size = max(round(settings.classify.pool_per_synapse * synapses), MIN_BACKGROUND_POOL)
+        members = is_background.nonzero()[:, 0]
+        order = torch.randperm(len(members), generator=torch.Generator().manual_seed(settings.seed))
+        members = members[order.to(members.device)]
+        is_hard = torch.zeros_like(members, dtype=torch.bool)
+        is_hard[log_odds[members].argsort(descending=True, stable=True)[: int(size * HARD_SHARE_OF_POOL)]] = (
+            True
+        )
+        return torch.cat([members[is_hard], members[~is_hard]])[:size]
+
+    def features(self, describer: Describer, sites: Sites) -> Tensor:
+        """`describer.features`, with those of the frozen trunk computed only once for each point."""
+        scene = self.material.scene
+        if self.trunk is None or not len(sites.points):
+            return describer.features(scene, sites)
+        keys = kernels.grid_keys(sites.points, 0.1)
+        known = self._known
+        is_new = torch.ones_like(keys, dtype=torch.bool) if known is None else ~torch.isin(keys, known[0])
+        new = keys[is_new], describer.features(scene, sites.take(is_new))
+        with self._lock:
+            parts = [new] if self._known is None else [self._known, new]
+            all_keys, order = torch.cat([part[0] for part in parts]).sort(stable=True)
+            all_features = torch.cat([part[1] for part in parts])[order]
+            if keys.is_cuda:
+                torch.cuda.current_stream().synchronize()  # Other threads read these on their own streams.
+            self._known = all_keys, all_features
+        return all_features[torch.searchsorted(all_keys, keys)]

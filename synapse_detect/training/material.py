@@ -1,0 +1,205 @@
+"""The marked tissue, read once and shared by every fit."""
+
+import bisect
+import itertools
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from synapse_detect.blocks import Block, Frames, grid, read_blocks, stack_blocks
+from synapse_detect.chain import Stages, find_keypoints, make_scene
+from synapse_detect.config import Settings
+from synapse_detect.devices import map_in_order
+from synapse_detect.io.images import Image
+from synapse_detect.io.marks import Marks
+from synapse_detect.progress import Progress
+from synapse_detect.stages.layers import Layers, Scene
+from synapse_detect.stages.select import layer_step
+
+# About 3 GB in memory at the working scale.
+MAX_AREA_NM2 = 35_000e6
+# Blocks without a mark add only background. They fill up to this area, or to twice that of the marked blocks.
+UNMARKED_AREA_NM2 = 2_500e6
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """Blocks stacked into one scene.
+
+    A *local* point counts from the corner of a block, and its first column is the block's index. A *global*
+    one counts from the corner of its image, and its first column numbers the layers of all images in turn.
+    """
+
+    images: Sequence[Image]
+    settings: Settings
+    stages: Stages
+    blocks: list[Block]
+    frames: Frames
+    scene: Scene
+    keypoints: Tensor
+    layers: Tensor
+    """(blocks,) global layer numbers."""
+    layer_steps: Tensor
+    """(blocks,) as `select` takes them."""
+    marks: Tensor
+    """(s, 3) local, where the user clicked."""
+    rejected: Tensor
+    """(r, 3) local points that the user says are not synapses."""
+    regions: Tensor
+    """(n, 5) global layer, y0, x0, y1, x1."""
+
+    def to_global(self, points: Tensor) -> Tensor:
+        return torch.column_stack([self.layers[points[:, 0].long()], self.frames.in_image_nm(points)])
+
+    def steps_of(self, points: Tensor) -> Tensor:
+        return self.layer_steps[points[:, 0].long()]
+
+    def in_regions(self, global_points: Tensor) -> Tensor:
+        inside = torch.zeros_like(global_points[:, 0], dtype=torch.bool)
+        place = global_points[:, None, 1:]
+        for boxes in self.regions.split(64):
+            within = ((place >= boxes[:, 1:3]) & (place < boxes[:, 3:])).all(2)
+            inside |= (within & (global_points[:, :1] == boxes[:, 0])).any(1)
+        return inside
+
+    def origins(self, points: Tensor) -> tuple[Tensor, tuple[str, ...]]:
+        """(m, 3) local -> (m, 4) file index, z, y and x in that file's pixels; and the files' names."""
+        files = [self.images[block.image].locate(block.z) for block in self.blocks]
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(name for name, _ in files))}
+        rows = [
+            (numbers[name], z, self.images[block.image].pixel_size_nm)
+            for (name, z), block in zip(files, self.blocks, strict=True)
+        ]
+        table = points.new_tensor(rows)[points[:, 0].long()]
+        return torch.column_stack(
+            [table[:, :2], self.frames.in_image_nm(points) / table[:, 2:] - 0.5]
+        ), tuple(numbers)
+
+
+def read_material(
+    images: Sequence[Image],
+    marks: Marks,
+    settings: Settings,
+    stages: Stages,
+    device: torch.device,
+    progress: Progress,
+) -> Material:
+    steps = [layer_step(image.section_thickness_nm, settings.select) for image in images]
+    homes = _home_blocks(images, marks.points, settings)
+    blocks = _choose_blocks(images, homes, marks.regions, steps, settings)
+
+    def read(block: Block) -> tuple[Scene, Tensor]:
+        stored = stack_blocks(read_blocks(images, [block], device), images[block.image].pixel_size_nm)
+        scene = make_scene(stored, settings, stages)
+        return scene, find_keypoints(scene, settings, stages)
+
+    scenes, keypoints = [], []
+    for number, (scene, points) in enumerate(map_in_order(read, blocks, device)):
+        scenes.append(scene)
+        keypoints.append(F.pad(points[:, 1:], (1, 0), value=number))
+        progress("Reading marked tissue", number + 1, len(blocks))
+
+    # The gap after each image keeps its last layers from being neighbours of the next image's first.
+    first_layers = [0, *itertools.accumulate(image.shape[0] + max(steps) for image in images)]
+    numbers = {block: number for number, block in enumerate(blocks)}
+    local: dict[bool, list[tuple[float, float, float]]] = {True: [], False: []}
+    for home, point in zip(homes, marks.points.itertuples(), strict=True):
+        if home in numbers:
+            size_nm = images[home.image].pixel_size_nm
+            y_nm, x_nm = (
+                (point.y + 0.5 - home.rows.start) * size_nm,
+                (point.x + 0.5 - home.columns.start) * size_nm,
+            )
+            local[point.is_synapse].append((numbers[home], y_nm, x_nm))
+    regions = [
+        (first_layers[image] + z, *(edge * images[image].pixel_size_nm for edge in box))
+        for image, z, *box in marks.regions.itertuples(index=False)
+    ]
+
+    def tensor(rows: Sequence[object]) -> Tensor:
+        return torch.tensor(rows, dtype=torch.float32, device=device)
+
+    return Material(
+        images=images,
+        settings=settings,
+        stages=stages,
+        blocks=blocks,
+        frames=Frames.of(images, blocks, device),
+        scene=Scene(*(_stack(parts) for parts in zip(*scenes, strict=True))),
+        keypoints=torch.cat(keypoints),
+        layers=tensor([first_layers[block.image] + block.z for block in blocks]),
+        layer_steps=tensor([steps[block.image] for block in blocks]),
+        marks=tensor(local[True]).view(-1, 3),
+        rejected=tensor(local[False]).view(-1, 3),
+        regions=tensor(regions).view(-1, 5),
+    )
+
+
+def _home_blocks(images: Sequence[Image], points: pd.DataFrame, settings: Settings) -> list[Block]:
+    grids = [grid(image, settings.blocks) for image in images]
+    homes = []
+    for point in points.itertuples():
+        row, column = (
+            spans[max(bisect.bisect_right(spans, at + 0.5, key=lambda span: span.core_start) - 1, 0)]
+            for spans, at in zip(grids[point.image], (point.y, point.x), strict=True)
+        )
+        homes.append(Block(point.image, point.z, row, column))
+    return homes
+
+
+def _choose_blocks(
+    images: Sequence[Image], homes: list[Block], regions: pd.DataFrame, steps: list[int], settings: Settings
+) -> list[Block]:
+    """The blocks with marks, a sample of the other marked tissue, and the layers beside both."""
+    covered = set()
+    for image, z, y0, x0, y1, x1 in regions.itertuples(index=False):
+        rows, columns = (
+            [span for span in spans if span.core_start < stop and span.core_stop > start]
+            for spans, start, stop in zip(
+                grid(images[image], settings.blocks), (y0, x0), (y1, x1), strict=True
+            )
+        )
+        covered |= {Block(image, z, *pair) for pair in itertools.product(rows, columns)}
+
+    chosen: set[Block] = set()
+    area_nm2, limit_nm2 = 0.0, MAX_AREA_NM2
+    for group in (sorted(set(homes)), sorted(covered.difference(homes))):
+        random.Random(settings.seed).shuffle(group)
+        for block in group:
+            if area_nm2 >= limit_nm2:
+                break
+            image, step = images[block.image], steps[block.image]
+            beside = {
+                block._replace(z=z)
+                for z in (block.z - step, block.z, block.z + step)
+                if 0 <= z < image.shape[0]
+            }
+            area_nm2 += len(beside - chosen) * math.prod(block.shape) * image.pixel_size_nm**2
+            chosen |= beside
+        limit_nm2 = min(MAX_AREA_NM2, max(2 * area_nm2, UNMARKED_AREA_NM2))
+    return sorted(chosen)
+
+
+def _stack(parts: Sequence[Layers]) -> Layers:
+    """Bring single layers to the scale of the first and the shape of the largest."""
+    nm_per_px = parts[0].nm_per_px
+    planes = []
+    for pixels, own_nm_per_px in parts:
+        if not math.isclose(own_nm_per_px, nm_per_px, rel_tol=1e-4):
+            zoom = own_nm_per_px / nm_per_px
+            pixels = F.interpolate(pixels[None].float(), scale_factor=zoom, mode="bicubic")[0].to(
+                pixels.dtype
+            )
+        planes.append(pixels[0])
+    stacked = planes[0].new_zeros(
+        len(planes), *(max(plane.shape[axis] for plane in planes) for axis in (0, 1))
+    )
+    for target, plane in zip(stacked, planes, strict=True):
+        target[: plane.shape[0], : plane.shape[1]] = plane
+    return Layers(stacked, nm_per_px)
