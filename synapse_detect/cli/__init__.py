@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from synapse_detect.cli.evaluate import evaluate
+from synapse_detect.cli.detect import detect
 from synapse_detect.cli.info import info
 from synapse_detect.cli.train import train
 from synapse_detect.errors import InputError
@@ -15,6 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(train)
+app.command()(detect)
+app.command()(evaluate)
 app.command()(info)
 
 

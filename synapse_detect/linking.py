@@ -1,0 +1,145 @@
+"""Link the profiles in the layers of a stack into synapses, and count those per volume."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+# A synapse is a disc some 200 to 500 nm across, so one profile lies within about a radius of the next.
+LINK_RADIUS_NM = 200.0
+# Layers this far apart can show one synapse. Twice this bridges a lost section of the usual 40 to 70 nm.
+SECTION_NM = 50.0
+MAX_LINK_DEPTH_NM = 300.0
+# The side of an image cuts the synapses within the largest radius of it, and so shifts their centres.
+GUARD_NM = 250.0
+DENSITY_CELL_NM = 2000.0
+
+PROFILE = np.dtype([("layer", "i8"), ("y_nm", "f8"), ("x_nm", "f8"), ("score", "f8")])
+SYNAPSE = np.dtype(
+    [(name, "f8") for name in ("layer", "y_nm", "x_nm", "score")]
+    + [(name, "i8") for name in ("first_layer", "last_layer", "profiles")]
+    + [(name, "f8") for name in ("depth_nm", "drift_nm")]
+)
+"""The centre, the best profile's score, and the extent across and along the layers."""
+
+Profiles = pd.DataFrame | np.ndarray | Mapping[str, Any]
+"""Any table with the columns of `PROFILE`, for one stack."""
+
+
+def link_reach(section_thickness_nm: float) -> int:
+    """How many layers apart two linked profiles may lie: across one lost section, or as much of finer ones."""
+    bridged = max(2, round(2 * SECTION_NM / section_thickness_nm))
+    return min(bridged, int(MAX_LINK_DEPTH_NM / section_thickness_nm))
+
+
+def link_profiles(profiles: Profiles, section_thickness_nm: float) -> np.ndarray:
+    """(n,) the synapse of each profile, numbered from 0 in order of appearance.
+
+    A profile is joined to the nearest one within `LINK_RADIUS_NM`, in the nearest layer above that has any,
+    and likewise below.
+    """
+    layer, y_nm, x_nm = (np.asarray(profiles[name], float) for name in ("layer", "y_nm", "x_nm"))
+    # Spread out, the layers share one tree, and no search reaches from one into another.
+    points = np.column_stack([layer * 2 * LINK_RADIUS_NM, y_nm, x_nm])
+    tree, count = KDTree(points), len(points)
+    links = [np.empty((2, 0), int)]
+    for direction in (-1, 1):
+        alone = np.arange(count)
+        for step in range(1, link_reach(section_thickness_nm) + 1):
+            moved = points[alone] + (direction * step * 2 * LINK_RADIUS_NM, 0, 0)
+            nearest = tree.query(moved, distance_upper_bound=LINK_RADIUS_NM)[1]
+            links.append(np.stack([alone, nearest])[:, nearest < count])
+            alone = alone[nearest == count]
+    ends = np.concatenate(links, 1)
+    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
+
+
+def describe_synapses(profiles: Profiles, ids: np.ndarray, section_thickness_nm: float) -> np.ndarray:
+    """Records of type `SYNAPSE`; record i describes the profiles that `link_profiles` gave the id i."""
+    order = np.argsort(ids, kind="stable")
+    _, starts, counts = np.unique(ids[order], return_index=True, return_counts=True)
+
+    def over_profiles(operation: np.ufunc, name: str) -> np.ndarray:
+        return operation.reduceat(np.asarray(profiles[name], float)[order], starts)
+
+    synapses = np.empty(len(counts), SYNAPSE)
+    for name in ("layer", "y_nm", "x_nm"):
+        synapses[name] = over_profiles(np.add, name) / counts
+    synapses["score"] = over_profiles(np.maximum, "score")
+    synapses["first_layer"] = over_profiles(np.minimum, "layer")
+    synapses["last_layer"] = over_profiles(np.maximum, "layer")
+    synapses["profiles"] = counts
+    synapses["depth_nm"] = (synapses["last_layer"] - synapses["first_layer"] + 1) * section_thickness_nm
+    spans_nm = [
+        over_profiles(np.maximum, name) - over_profiles(np.minimum, name) for name in ("y_nm", "x_nm")
+    ]
+    synapses["drift_nm"] = np.hypot(*spans_nm)
+    return synapses
+
+
+def link_so_far(
+    profiles: np.ndarray, section_thickness_nm: float, next_layer: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The synapses that no profile from `next_layer` on can join, and the profiles of the others."""
+    ids = link_profiles(profiles, section_thickness_nm)
+    synapses = describe_synapses(profiles, ids, section_thickness_nm)
+    has_ended = synapses["last_layer"] + link_reach(section_thickness_nm) < next_layer
+    return synapses[has_ended], profiles[~has_ended[ids]]
+
+
+class Disector:
+    """Counts each synapse of a stack at one point, so that large ones are no likelier to count than small.
+
+    A synapse counts in the layer where it first shows, if the layer before could have shown it, and if its
+    centre lies inside the guard band. The volume is that in which such a point can lie.
+
+    Attributes:
+        volume_um3: The tissue in which synapses are counted.
+        cell_nm: The depth, height and width of a cell of the density map.
+    """
+
+    def __init__(
+        self, tissue_um2: np.ndarray, height_nm: float, width_nm: float, section_thickness_nm: float
+    ) -> None:
+        """`tissue_um2` is the area of tissue in each layer."""
+        # A lost section is bridged, so what begins in it is counted in the next one.
+        padded = np.pad(tissue_um2, 1)
+        areas_um2 = np.maximum(tissue_um2, np.minimum(padded[:-2], padded[2:]))
+        self._areas_um2 = np.minimum(areas_um2, np.pad(areas_um2[:-1], (1, 0)))
+        self._size_nm = np.array([len(tissue_um2) * section_thickness_nm, height_nm, width_nm])
+        self._thickness_nm = section_thickness_nm
+        frame_share = ((self._size_nm[1:] - 2 * GUARD_NM).clip(0) / self._size_nm[1:]).prod()
+        self.volume_um3 = float(self._areas_um2.sum() * frame_share * section_thickness_nm / 1e3)
+        cells = np.maximum(1, (self._size_nm / DENSITY_CELL_NM).round().astype(int))
+        self.cell_nm = self._size_nm / cells
+        self._counts = np.zeros(cells, np.int32)
+
+    @property
+    def count(self) -> int:
+        return int(self._counts.sum())
+
+    def add(self, synapses: np.ndarray) -> np.ndarray:
+        """Count records of type `SYNAPSE`. Returns (n,) whether each was counted."""
+        first_nm = (synapses["first_layer"] + 0.5) * self._thickness_nm
+        points_nm = np.column_stack([first_nm, synapses["y_nm"], synapses["x_nm"]])
+        is_inside = (points_nm >= GUARD_NM) & (points_nm < self._size_nm - GUARD_NM)
+        counted = is_inside[:, 1:].all(1) & (self._areas_um2[synapses["first_layer"]] > 0)
+        np.add.at(self._counts, tuple((points_nm[counted] // self.cell_nm).astype(int).T), 1)
+        return counted
+
+    def density_map(self) -> np.ndarray:
+        """(depth, height, width) counted synapses per µm³ of each cell, blank parts included."""
+        middles_nm = (np.arange(len(self._areas_um2)) + 0.5) * self._thickness_nm
+        cell_of_layer = (middles_nm // self.cell_nm[0]).astype(int)
+        depths_nm = np.bincount(cell_of_layer, self._areas_um2 > 0, len(self._counts)) * self._thickness_nm
+        heights_nm, widths_nm = (
+            np.diff(np.linspace(0, size_nm, cells + 1).clip(GUARD_NM, size_nm - GUARD_NM))
+            for size_nm, cells in zip(self._size_nm[1:], self._counts.shape[1:], strict=True)
+        )
+        volumes_um3 = depths_nm[:, None, None] * heights_nm[:, None] * widths_nm / 1e9
+        return (self._counts / np.where(volumes_um3 > 0, volumes_um3, np.nan)).astype(np.float32)
