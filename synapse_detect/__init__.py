@@ -8,6 +8,9 @@ __version__ = "0.1.0"
 # Imported on first use, so that `synapse-detect --help` does not wait for torch.
 _HOMES = {
     "Detector": "detector",
+    "cross_validate": "evaluation.cross_validation",
+    "evaluate": "evaluation.cross_validation",
+    "write_report": "report.folder",
     "Settings": "config",
     "Stages": "chain",
     "InputError": "errors",

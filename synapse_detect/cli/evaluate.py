@@ -1,0 +1,98 @@
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from synapse_detect.cli import options as shared
+from synapse_detect.cli.console import progress_bar
+from synapse_detect.errors import InputError
+from synapse_detect.io.options import ImageOptions
+from synapse_detect.report.folder import check_folder, write_report
+
+
+def evaluate(
+    images: shared.Images,
+    marks: shared.MarkFiles,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder for the report.")],
+    k: Annotated[
+        str | None,
+        typer.Option("--k", metavar="LIST", help="Neighbours to try; 1,3,5,7,9,11,15,19 by default."),
+    ] = None,
+    folds: Annotated[int, typer.Option(help="Into how many parts the tissue is cut; at least 3.")] = 5,
+    repeats: Annotated[int, typer.Option(help="How many different cuts are tested.")] = 1,
+    learning_curve: Annotated[
+        bool, typer.Option("--learning-curve", help="Also learn from fewer marks: would more help?")
+    ] = False,
+    shuffled_control: Annotated[
+        bool, typer.Option("--shuffled-control", help="Also test with shuffled labels, which must fail.")
+    ] = False,
+    preset: shared.Preset = "default",
+    features: shared.Features = None,
+    weights: shared.Weights = None,
+    clustering: shared.Clustering = None,
+    config: shared.Config = None,
+    seed: shared.Seed = None,
+    pixel_size_nm: shared.PixelSize = None,
+    section_thickness_nm: shared.SectionThickness = None,
+    stack: shared.Stack = False,
+    axes: shared.Axes = None,
+    channel: shared.Channel = None,
+    series: shared.Series = None,
+    mark_units: shared.MarkUnits = None,
+    all_layers_marked: shared.AllLayersMarked = False,
+    rectangles: shared.Rectangles = None,
+    synapse_types: shared.SynapseTypes = None,
+    background_types: shared.BackgroundTypes = None,
+    device: shared.Device = "auto",
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Cross-validate on marked images. Writes a report with the accuracy to expect and the k to use."""
+    from synapse_detect.io.images import open_images
+    from synapse_detect.io.marks import read_marks
+
+    started = time.perf_counter()
+    try:
+        ks = None if k is None else [int(number) for number in k.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"--k is {k!r}; give whole numbers between commas, as in 1,5,9") from None
+    settings = shared.settings_from(preset, config, features, clustering, seed)
+    opened = open_images(
+        images, ImageOptions(pixel_size_nm, section_thickness_nm, stack, axes, channel, series)
+    )
+    reading = shared.mark_options(mark_units, all_layers_marked, rectangles, synapse_types, background_types)
+    marked = read_marks(marks, opened, reading)
+    inputs = [*marks, *filter(None, (weights, config)), *(path for image in opened for path in image.paths)]
+    check_folder(output, inputs, overwrite)
+
+    from synapse_detect.evaluation import cross_validation
+
+    with progress_bar() as progress:
+        result = cross_validation.evaluate(
+            opened,
+            marked,
+            settings,
+            ks=ks,
+            folds=folds,
+            repeats=repeats,
+            learning_curve=learning_curve,
+            shuffled_control=shuffled_control,
+            weights=weights,
+            device=device,
+            progress=progress,
+        )
+    report = write_report(result, output, overwrite)
+
+    typer.echo(
+        "On {marks} held-out marks in {folds} folds: precision {precision:.2f}, recall {recall:.2f}, "
+        "F1 {f1:.2f}, average precision {ap:.2f}.".format(**result.headline)
+    )
+    if shuffled_control:
+        typer.echo(
+            "With shuffled labels: average precision {ap:.3f}; chance is {chance_ap_lowest:.3f} to "
+            "{chance_ap_highest:.3f}.".format(**result.tables["shuffled-control"].iloc[0])
+        )
+    for warning in result.warnings:
+        typer.echo(warning)
+    typer.echo(f"Recommended for train: --k {result.k} --threshold {result.threshold:g}")
+    typer.echo(f"Wrote {report} and its tables in {time.perf_counter() - started:.0f} s.")

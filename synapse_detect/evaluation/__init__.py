@@ -1,0 +1,1 @@
+"""How well a detector does: cross-validation, and scoring against marks."""

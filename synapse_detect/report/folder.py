@@ -1,0 +1,46 @@
+"""The folder that `evaluate` writes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from synapse_detect.errors import InputError
+from synapse_detect.io.files import PathLike, atomic_path, check_output, write_table
+
+if TYPE_CHECKING:
+    from synapse_detect.evaluation.cross_validation import Evaluation
+
+REPORT, SWEEP_PLOT = "report.html", "sweep.png"
+TABLES = ("headline", "sweep", "folds", "precision-recall", "funnel", "distances", "outcomes")
+OPTIONAL_TABLES = ("learning-curve", "shuffled-control")
+FILES = (REPORT, SWEEP_PLOT, *(f"{name}.csv" for name in (*TABLES, *OPTIONAL_TABLES)))
+DECIMALS = 4
+
+
+def check_folder(folder: PathLike, inputs: Sequence[PathLike], overwrite: bool) -> None:
+    """Refuse a folder in which the report would replace an input, or another run unless `overwrite`."""
+    folder = Path(folder)
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest}: is a file; give a folder for the report")
+    for name in FILES:
+        check_output(folder / name, inputs, overwrite)
+
+
+def write_report(evaluation: "Evaluation", folder: PathLike, overwrite: bool = False) -> Path:
+    """Write the report, the plot of the sweep and every table into `folder`. Returns the report's path."""
+    # The command checks its folder before it loads matplotlib and torch.
+    from synapse_detect.report.plots import plot_sweep
+
+    folder = Path(folder)
+    check_folder(folder, [path for image in evaluation.images for path in image.paths], overwrite)
+    sweep_plot = plot_sweep(evaluation.tables["sweep"])
+    # Nothing of an earlier run may pass for part of this one. The report comes last, as the sign of the end.
+    for name in FILES:
+        (folder / name).unlink(missing_ok=True)
+    for name, table in evaluation.tables.items():
+        write_table(table.round(DECIMALS), folder / f"{name}.csv")
+    for name, content in ((SWEEP_PLOT, sweep_plot),):
+        with atomic_path(folder / name) as temporary:
+            temporary.write_bytes(content)
+    return folder / SWEEP_PLOT
