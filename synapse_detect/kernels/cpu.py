@@ -54,20 +54,23 @@ def _shrink(layers: np.ndarray, factor: float, result: np.ndarray) -> None:
     line = np.empty(layers.shape[2], F32)
     for n in range(count):
         for y in range(height):
-            line[:] = 0
-            for tap in range(len(rows)):
+            first = layers[n, rows[0, y]]
+            for x in range(len(line)):
+                line[x] = F32(first[x])
+            for tap in range(1, len(rows)):
                 source, weight = layers[n, rows[tap, y]], row_weights[tap, y]
                 for x in range(len(line)):
-                    line[x] += weight * F32(source[x])
+                    line[x] += weight * (F32(source[x]) - F32(first[x]))
             out = result[n, y]
             if factor == 2 and len(line) > 1:  # The usual case, in a form that vectorises.
                 for x in range(width):
                     out[x] = F32(0.5) * (line[2 * x] + line[2 * x + 1])
                 continue
-            out[:] = 0
-            for tap in range(len(columns)):
+            for x in range(width):
+                out[x] = line[columns[0, x]]
+            for tap in range(1, len(columns)):
                 for x in range(width):
-                    out[x] += column_weights[tap, x] * line[columns[tap, x]]
+                    out[x] += column_weights[tap, x] * (line[columns[tap, x]] - line[columns[0, x]])
 
 
 def constant_runs(layers: Tensor, length_px: int) -> Tensor:

@@ -25,7 +25,8 @@ def gaussian_radius_px(sigma_px: float) -> int:
 def shrink(layers: Tensor, factor: float) -> Tensor:
     """(n, h, w) of any type -> (n, h / factor, w / factor) float32: the mean over each new pixel's area.
 
-    `factor` is at least 1. What does not fill a whole new pixel at the far edges is dropped.
+    `factor` is at least 1. What does not fill a whole new pixel at the far edges is dropped. An area of
+    one value stays exactly constant, or padding could not be told from tissue.
     """
     result = layers.float()
     if factor == int(factor) and factor <= min(layers.shape[1:]):
@@ -38,7 +39,8 @@ def shrink(layers: Tensor, factor: float) -> Tensor:
         source = start.floor() + torch.arange(math.ceil(factor) + 1, device=layers.device)[:, None]
         overlap = (torch.minimum(source + 1, start + factor) - torch.maximum(source, start)).clamp(min=0)
         taps = result.movedim(axis, -1)[..., source.long().clamp(max=length - 1)]
-        result = (taps * (overlap / factor).float()).sum(-2).movedim(-1, axis)
+        change = ((taps - taps[..., :1, :]) * (overlap / factor).float()).sum(-2)
+        result = (taps[..., 0, :] + change).movedim(-1, axis)
     return result.contiguous()
 
 
