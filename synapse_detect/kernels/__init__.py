@@ -6,11 +6,12 @@ faster bodies under the same names, and the device of the first argument picks a
 
 import functools
 import importlib
-import importlib.util
+import warnings
 from collections.abc import Callable
 from types import ModuleType
 from typing import Concatenate, ParamSpec, TypeVar
 
+import torch
 from torch import Tensor
 
 from synapse_detect.kernels import plain
@@ -21,9 +22,21 @@ Result = TypeVar("Result")
 
 @functools.cache
 def bodies_for(device_type: str) -> ModuleType:
-    if device_type == "cpu" or (device_type == "cuda" and importlib.util.find_spec("triton")):
-        return importlib.import_module(f"{__name__}.{device_type}")
-    return plain
+    if device_type == "cuda" and triton_problem():
+        warnings.warn("Triton does not run, so the GPU is slower; see `synapse-detect doctor`", stacklevel=1)
+        return plain
+    return importlib.import_module(f"{__name__}.{device_type}") if device_type in ("cpu", "cuda") else plain
+
+
+@functools.cache
+def triton_problem() -> str | None:
+    """Why Triton cannot run on the current GPU: it may be missing, lack a C compiler or not know the GPU."""
+    layers = torch.zeros(1, 1, 1, device="cuda")
+    try:
+        importlib.import_module(f"{__name__}.cuda").blur(layers, 1.0)
+    except Exception as error:  # Triton passes on the errors of the driver and of several compilers.
+        return f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
+    return None
 
 
 def _by_device(
