@@ -1,5 +1,6 @@
 """Choose a device, and keep it busy."""
 
+import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -36,6 +37,14 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     return torch.device("cuda", int(number) if number else torch.cuda.current_device())
 
 
+@functools.cache
+def _worker_streams(device: torch.device) -> list[torch.cuda.Stream]:
+    """Always the same ones, because torch reuses freed memory only on the stream that took it."""
+    # torch loads its CUDA linear algebra at first use, and fails if two threads get there together.
+    torch.linalg.inv(torch.eye(1, device=device))
+    return [torch.cuda.Stream(device) for _ in range(GPU_THREADS)]
+
+
 def map_in_order(
     work: Callable[[Item], Result], items: Iterable[Item], device: torch.device
 ) -> Iterator[Result]:
@@ -49,32 +58,40 @@ def map_in_order(
         return
     torch_threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
     threads = GPU_THREADS if device.type == "cuda" else torch_threads
+    streams = list(_worker_streams(device)) if device.type == "cuda" else []
+
+    def finish_gpu_work() -> None:
+        if device.type == "cuda":
+            torch.cuda.current_stream(device).synchronize()
 
     def start() -> None:
         _thread.is_worker = True
         torch.set_num_threads(1)
         if device.type == "cuda":
             torch.cuda.set_device(device)
-            torch.cuda.set_stream(torch.cuda.Stream(device))
+            torch.cuda.set_stream(streams.pop())
 
     def run(item: Item) -> Result:
-        result = work(item)
-        if device.type == "cuda":
-            torch.cuda.current_stream().synchronize()
+        try:
+            result = work(item)
+        except torch.OutOfMemoryError:
+            raise InputError("the GPU has no memory left; free it, or use --device cpu") from None
+        finish_gpu_work()
         return result
 
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
     cv2.setNumThreads(1)
     pool = ThreadPoolExecutor(threads, initializer=start)
     try:
         pending: deque[Future[Result]] = deque()
         for item in items:
+            finish_gpu_work()  # The item, or what `work` shares, may still be in the making.
             pending.append(pool.submit(run, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
+                finish_gpu_work()  # A worker may reuse the memory of a result as soon as it is dropped.
         while pending:
             yield pending.popleft().result()
+            finish_gpu_work()
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(torch_threads)

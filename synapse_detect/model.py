@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -116,7 +115,7 @@ class Model:
             synapse_ids=found.synapse_ids // rotations, background_ids=found.background_ids // rotations
         )
 
-    @cached_property
+    @property
     def _index(self) -> tuple[Tensor, Tensor]:
         vectors = self.examples.vectors
         return vectors.flatten(0, 1), self.examples.is_synapse.repeat_interleave(vectors.shape[1])

@@ -47,7 +47,9 @@ class Unreadable(NamedTuple):
 def batch_pixels(device: torch.device) -> int:
     if device.type != "cuda":
         return CPU_BATCH_PIXELS
-    return min(GPU_BATCH_PIXELS, torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_PIXEL)
+    # The driver counts what torch has cached for reuse as taken.
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min(GPU_BATCH_PIXELS, (torch.cuda.mem_get_info(device)[0] + cached) // GPU_BYTES_PER_PIXEL)
 
 
 def plan_tiles(

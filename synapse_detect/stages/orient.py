@@ -28,10 +28,11 @@ def membrane_angles(points: Tensor, smoothed: Layers) -> Tensor:
 
 @functools.cache
 def _window(device: torch.device) -> tuple[Tensor, Tensor]:
-    span = (torch.arange(WINDOW_PX, device=device) - WINDOW_PX // 2) * WINDOW_NM_PER_PX / WINDOW_SIGMA_NM
+    """Made on the CPU: the copy waits until it is done, so threads on other streams can share it."""
+    span = (torch.arange(WINDOW_PX) - WINDOW_PX // 2) * WINDOW_NM_PER_PX / WINDOW_SIGMA_NM
     profile = torch.exp(-0.5 * span**2)
     profile[[0, -1]] = 0
-    return torch.eye(2, device=device), (profile[1:-1, None] * profile).flatten()
+    return torch.eye(2).to(device), (profile[1:-1, None] * profile).flatten().to(device)
 
 
 def view_turns(angles: Tensor, views: int) -> Tensor:
