@@ -1,0 +1,130 @@
+"""The CUDA path of training and detection, on the pretend GPU of `conftest.py`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from benchmarks.agreement import MIN_AGREEMENT, agreement
+from synapse_detect import Detector, InputError, kernels, scoring
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+from tests.stages.test_features import ResNet
+
+SCALE = {"pixel_size_nm": PIXEL_SIZE_NM, "section_thickness_nm": 50}
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda ours: ours + torch.ones(3),
+        lambda ours: torch.cat([ours[1:].exp(), torch.ones(3)]),
+        lambda ours: torch.ones(3)[ours.long()],
+        lambda ours: ours.double().numpy(),
+        lambda ours: torch.rand(3, device=ours.device, generator=torch.Generator()),
+    ],
+)
+def test_the_pretend_gpu_catches_what_a_real_one_would(gpu, mistake):
+    with pytest.raises(AssertionError):
+        mistake(torch.ones(3, device="cuda"))
+
+
+@pytest.mark.parametrize(
+    ("features", "clustering", "threshold"),
+    [("learned", "complete", None), ("pretrained", "farthest-point", 0.5), ("disk", "mean", 0.5)],
+)
+def test_training_and_detecting_never_mix_devices(
+    gpu, quick_settings, tmp_path, features, clustering, threshold
+):
+    settings = quick_settings.changed(
+        {
+            "features": {"kind": features, "views": 1, "patch_px": 17, "rotations": 2},
+            "cluster": {"method": clustering},
+            "threshold": threshold,
+        }
+    )
+    save_file(ResNet().state_dict(), tmp_path / "weights.safetensors")
+    image, marks = synthetic_tissue(0, 448, 448)
+    image = np.pad(image.astype(np.uint16) * 200, ((0, 0), (0, 0), (0, 20)))
+    trained = Detector.fit(
+        image, marks, settings, weights=tmp_path / "weights.safetensors", device="cuda", **SCALE
+    )
+    trained.save(tmp_path / "model.safetensors")
+    loaded = Detector.load(tmp_path / "model.safetensors", "cuda")
+    assert trained.device == loaded.device == torch.device("cuda", 0)
+    found = loaded.detect(image, **SCALE)
+    assert len(marks) / 2 <= len(found) <= 2 * len(marks)
+    assert loaded.detect(np.zeros((40, 40), np.uint8), **SCALE).empty
+
+
+def test_float16_and_the_plain_kernels_detect_what_the_cpu_does(detector, gpu):
+    image = synthetic_tissue(1, 512, 512, layers=2)[0]
+    assert (
+        agreement(detector.detect(image, **SCALE), detector.to("cuda").detect(image, **SCALE))
+        >= MIN_AGREEMENT
+    )
+
+
+def test_pixels_go_up_once_little_comes_back_and_small_layers_share_their_waits(detector, gpu):
+    on_gpu, layer, waits = detector.to("cuda"), synthetic_tissue(1, 256, 256)[0], []
+    on_gpu.detect(layer, **SCALE)
+    for stack in (layer, layer.repeat(8, 0)):
+        gpu.counts.clear()
+        on_gpu.detect(stack, **SCALE)
+        waits.append(gpu.counts["waits"])
+    assert stack.nbytes <= gpu.counts["bytes_up"] < 1.01 * stack.nbytes
+    assert 0 < gpu.counts["bytes_down"] < 0.05 * stack.nbytes
+    assert 0 < waits[0] == waits[1] < 100
+
+
+def run_out_of_memory_above(layers, monkeypatch):
+    sizes, make_scene = [], scoring.make_scene
+
+    def limited(stored, *rest):
+        sizes.append(len(stored.pixels))
+        if sizes[-1] > layers:
+            raise torch.OutOfMemoryError
+        return make_scene(stored, *rest)
+
+    monkeypatch.setattr(scoring, "make_scene", limited)
+    return sizes
+
+
+def test_running_out_of_memory_halves_the_batch_and_loses_nothing(detector, monkeypatch):
+    stack = synthetic_tissue(1, 256, 256, layers=7)[0]
+    expected = detector.detect(stack, **SCALE)
+    sizes = run_out_of_memory_above(2, monkeypatch)
+    pd.testing.assert_frame_equal(detector.detect(stack, **SCALE), expected, atol=0.11)
+    assert len(expected) and sizes[:3] == [7, 3, 1]
+
+
+def test_no_memory_for_one_block_or_for_its_pixels_is_a_clear_error(detector, monkeypatch):
+    def fail(*arguments):
+        raise torch.OutOfMemoryError
+
+    for name in ("make_scene", "read_blocks"):
+        monkeypatch.setattr(scoring, name, fail)
+        with pytest.raises(InputError, match="--device cpu"):
+            detector.detect(np.zeros((40, 40), np.uint8), **SCALE)
+
+
+def test_the_batch_follows_the_free_memory_with_torchs_cache(gpu, monkeypatch):
+    def batch_pixels(free, cached):
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, 80 << 30))
+        monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: cached)
+        return scoring.batch_pixels(torch.device("cuda", 0))
+
+    assert batch_pixels(1 << 28, 0) < batch_pixels(1 << 30, 0) == batch_pixels(0, 1 << 30)
+
+
+def test_a_triton_that_fails_leads_to_the_plain_kernels_and_a_warning(monkeypatch):
+    monkeypatch.setattr(kernels, "triton_problem", lambda: "RuntimeError: Failed to find C compiler")
+    with pytest.warns(UserWarning, match="doctor"):
+        assert kernels.bodies_for.__wrapped__("cuda") is kernels.plain
+
+
+def test_agreement_counts_twins_of_the_same_layer_only():
+    one = pd.DataFrame({"image": list("aaab"), "z": [0, 0, 1, 0], "y_nm": [0, 500, 0, 0], "x_nm": 0.0})
+    assert agreement(one, one.assign(x_nm=20)) == 1
+    assert agreement(one, one[:2]) == pytest.approx(4 / 6)
+    assert agreement(one, one.assign(x_nm=40)) == agreement(one, one[:0]) == agreement(one[:0], one[:0]) == 0

@@ -1,0 +1,54 @@
+"""Training and detection on a real GPU, against the CPU."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from benchmarks.agreement import MIN_AGREEMENT, agreement
+from synapse_detect import Detector, kernels
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture(scope="module")
+def tissue():
+    """Several blocks, and some hundreds of synapses."""
+    return synthetic_tissue(1, 1500, 1700, layers=3)[0]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize("pixel_size_nm", [PIXEL_SIZE_NM, 7.0])
+def test_the_gpu_detects_what_the_cpu_does(detector, tissue, dtype, pixel_size_nm):
+    image = np.pad(tissue, ((0, 0), (90, 0), (0, 0)), constant_values=255).astype(dtype)
+    scale = {"pixel_size_nm": pixel_size_nm, "section_thickness_nm": 50}
+    on_cpu, on_gpu = (model.detect(image, **scale) for model in (detector, detector.to("cuda")))
+    assert len(on_cpu) > 100
+    assert agreement(on_cpu, on_gpu) >= MIN_AGREEMENT
+
+
+def test_the_plain_kernels_serve_where_triton_cannot(detector, tissue, monkeypatch):
+    on_cpu = detector.detect(tissue, pixel_size_nm=PIXEL_SIZE_NM)
+    monkeypatch.setattr(kernels, "bodies_for", lambda device_type: kernels.plain)
+    assert agreement(on_cpu, detector.to("cuda").detect(tissue, pixel_size_nm=PIXEL_SIZE_NM)) >= MIN_AGREEMENT
+
+
+def test_many_tiles_on_several_streams_give_the_same_each_time(detector, tissue):
+    on_gpu = detector.to("cuda")
+    runs = [on_gpu.detect(tissue, 0, pixel_size_nm=PIXEL_SIZE_NM, tile_size_px=256) for _ in range(4)]
+    for run in runs[1:]:
+        pd.testing.assert_frame_equal(run, runs[0])
+
+
+@pytest.mark.parametrize("features", ["learned", "disk"])
+@pytest.mark.parametrize("clustering", ["complete", "farthest-point", "weighted-mean"])
+def test_a_model_trained_on_the_gpu_finds_synapses_on_either_device(quick_settings, features, clustering):
+    settings = quick_settings.changed({"features": {"kind": features}, "cluster": {"method": clustering}})
+    trained = Detector.fit(*synthetic_tissue(0), settings, pixel_size_nm=PIXEL_SIZE_NM, device="cuda")
+    assert trained.device.type == "cuda"
+    image, marks = synthetic_tissue(1)
+    for model in (trained, trained.to("cpu")):
+        found = model.detect(image, pixel_size_nm=PIXEL_SIZE_NM)[["y", "x"]].to_numpy()
+        gaps_px = np.linalg.norm(found[:, None] - marks[:, 1:], axis=2)
+        assert (gaps_px.min(0) < 20).mean() > 0.7 and (gaps_px.min(1) < 20).mean() > 0.7
