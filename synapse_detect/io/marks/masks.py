@@ -1,5 +1,6 @@
 """Mask and label images: one mark for each profile, on its pixel nearest to its centroid."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 from skimage.measure import label
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.images.volume import FileVolume
+from synapse_detect.io.images.volume import FileVolume, Volume
 from synapse_detect.io.limits import MAX_MASK_LAYER_PX
 from synapse_detect.io.marks.entries import Entries, entry_table
 from synapse_detect.io.options import ImageOptions
@@ -20,24 +21,31 @@ MIN_FLAT_GREY_SHARE = 0.05
 
 
 def read_mask(path: Path, axes: str | None) -> Entries:
-    """Profiles are 8-connected pixels of one stored value other than 0."""
     volume = FileVolume(path, ImageOptions(axes=axes))
-    layers, height, width = volume.shape
+    table = profile_table(mask_layers(volume))
+    table = entry_table(table.assign(number=np.arange(len(table)) + 1))
+    return Entries(str(path), "profile", table, image_shape=volume.shape)
+
+
+def mask_layers(volume: Volume) -> Iterator[np.ndarray]:
+    """Each layer, with values that differ between touching objects and are 0 elsewhere."""
+    name, (layers, height, width) = volume.label, volume.shape
     if height * width > MAX_MASK_LAYER_PX:
-        raise InputError(f"{path}: a mask layer may have {MAX_MASK_LAYER_PX:,} pixels; give points instead")
-    tables = []
+        raise InputError(f"{name}: a mask layer may have {MAX_MASK_LAYER_PX:,} pixels; give points instead")
     for z in range(layers):
         objects = _objects(volume.read_values(z, slice(0, height), slice(0, width)))
         if np.count_nonzero(objects) > MAX_SYNAPSE_SHARE * objects.size:
             raise InputError(
-                f"{path}: most of layer {z} is not 0, so it is no mask of synapses; make the background 0"
+                f"{name}: most of layer {z} is not 0, so it is no mask of synapses; make the background 0"
             )
-        tables.append(_profiles(objects).assign(z=z))
-    table = pd.concat(tables, ignore_index=True)
-    if (is_large := table["area_px"] >= MIN_PROFILE_PX).any():  # else it is an image of single dots
-        table = table[is_large]
-    table = entry_table(table.assign(number=np.arange(len(table)) + 1))
-    return Entries(str(path), "profile", table, image_shape=volume.shape)
+        yield objects
+
+
+def profile_table(layers: Iterable[np.ndarray]) -> pd.DataFrame:
+    """The z, y and x of each profile: 8-connected pixels of one value other than 0."""
+    table = pd.concat([_profiles(layer).assign(z=z) for z, layer in enumerate(layers)], ignore_index=True)
+    is_large = table["area_px"] >= MIN_PROFILE_PX
+    return table[is_large] if is_large.any() else table  # else it is an image of single dots
 
 
 def _objects(values: np.ndarray) -> np.ndarray:

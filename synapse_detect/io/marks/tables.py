@@ -24,10 +24,14 @@ def read_table_file(path: Path) -> Entries:
 
 def read_frame(frame: pd.DataFrame) -> Entries:
     """A DataFrame with the columns of any of the three."""
-    columns = Columns("the table of marks", frame.reset_index(drop=True))
+    return _read_dialect(_frame_columns(frame, "the table of marks"))
+
+
+def _frame_columns(frame: pd.DataFrame, name: str) -> Columns:
+    columns = Columns(name, frame.reset_index(drop=True))
     if not _has_coordinates(set(columns.keys)):
         raise InputError(f"{columns.source}: has no columns y and x; name its columns image, z, y and x")
-    return _read_dialect(columns)
+    return columns
 
 
 def read_array(array: Any) -> Entries:
@@ -41,16 +45,20 @@ def read_array(array: Any) -> Entries:
     return read_frame(pd.DataFrame(values.astype(float), columns=["z", "y", "x"][-values.shape[1] :]))
 
 
-def read_points_table(path: PathLike) -> pd.DataFrame:
-    """The synapses in a CSV file, without its images: image, z, y, x, and score if the file has it.
+def read_points_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
+    """The synapses in a CSV file or a table, without its images: image, z, y, x, and score if it has one.
 
     An absent image is "" and an absent z is 0. Background and region rows are left out.
     """
-    columns = _file_columns(Path(path))
+    columns = (
+        _frame_columns(source, "the table")
+        if isinstance(source, pd.DataFrame)
+        else _file_columns(Path(source))
+    )
     entries = _read_dialect(columns)
     if entries.units == "ask":
         raise InputError(
-            f"{path}: is a Fiji table, whose unit is unknown without its image; give image,z,y,x"
+            f"{columns.source}: is a Fiji table, whose unit is unknown without its image; give image,z,y,x"
         )
     check_numbers(entries)
     points = entries.table[["image", "z", "y", "x"]].fillna({"z": 0}).astype({"z": "int64"})
