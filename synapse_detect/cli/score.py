@@ -1,0 +1,65 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from synapse_detect.cli import options as shared
+from synapse_detect.cli.console import print_facts
+from synapse_detect.io.options import ImageOptions
+
+
+def score(
+    marks: Annotated[
+        Path, typer.Argument(metavar="MARKS", help="CSV (image,z,y,x); with --image, any marks or a mask.")
+    ],
+    detections: Annotated[Path, typer.Argument(metavar="DETECTIONS", help="CSV (image,z,y,x,score).")],
+    images: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--image", help="An image or folder: gives the scale and the marked regions. May be repeated."
+        ),
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="Least accepted score; average precision still uses all rows.")
+    ] = None,
+    in_3d: Annotated[
+        bool, typer.Option("--3d", help="Score whole synapses, linked across layers, not their profiles.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    pixel_size_nm: shared.PixelSize = None,
+    section_thickness_nm: shared.SectionThickness = None,
+    stack: shared.Stack = False,
+    axes: shared.Axes = None,
+    channel: shared.Channel = None,
+    series: shared.Series = None,
+    mark_units: shared.MarkUnits = None,
+    all_layers_marked: shared.AllLayersMarked = False,
+    rectangles: shared.Rectangles = None,
+    synapse_types: shared.SynapseTypes = None,
+    background_types: shared.BackgroundTypes = None,
+) -> None:
+    """Compare any detections with marks: precision, recall, F1 and average precision."""
+    from synapse_detect.evaluation.score import score_detections
+    from synapse_detect.io.images import open_images
+
+    options = ImageOptions(pixel_size_nm, section_thickness_nm, stack, axes, channel, series)
+    figures = score_detections(
+        marks,
+        detections,
+        open_images(images, options) if images else None,
+        threshold=threshold,
+        in_3d=in_3d,
+        pixel_size_nm=pixel_size_nm,
+        section_thickness_nm=section_thickness_nm,
+        stack=stack,
+        mark_options=shared.mark_options(
+            mark_units, all_layers_marked, rectangles, synapse_types, background_types
+        ),
+    )
+    if as_json:
+        typer.echo(json.dumps(figures))
+        return
+    print_facts({name.replace("_", " "): round(value, 3) for name, value in figures.items()})
+    if figures["ignored"]:
+        typer.echo("Ignored detections lie outside the marked layers or regions; see --all-layers-marked.")

@@ -1,0 +1,138 @@
+"""Compare any detections with marks, as profiles or as whole synapses."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from synapse_detect.errors import InputError
+from synapse_detect.evaluation.mask_truth import is_mask, linked_profiles
+from synapse_detect.evaluation.placing import PLACE, Placed, label, place_by_name, place_in_images
+from synapse_detect.io.images import open_images
+from synapse_detect.io.marks import read_marks
+from synapse_detect.io.marks.model import marked_layers
+from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
+from synapse_detect.linking import link_profiles
+from synapse_detect.training.matching import MATCH_RADIUS_NM, Ranking, claim
+
+
+def score_detections(
+    marks: Any,
+    detections: Any,
+    images: Any = None,
+    *,
+    threshold: float | None = None,
+    in_3d: bool = False,
+    pixel_size_nm: float | None = None,
+    section_thickness_nm: float | None = None,
+    stack: bool = False,
+    mark_options: MarkOptions = DEFAULT_MARK_OPTIONS,
+) -> dict[str, float]:
+    """The counts, precision, recall and f1; for profiles also ap, and best_f1 at the kindest threshold.
+
+    Args:
+        marks: A CSV file or a table. With `images`, all that `read_marks` takes, and in 3D a mask array.
+        detections: A CSV file or a table, with the columns image, z, y, x and score.
+        images: They give the scale. With them, false detections outside the marked regions are ignored.
+        threshold: The least accepted score; by default every row is accepted. ap always uses every row.
+        in_3d: Link the accepted detections across layers, and compare whole synapses.
+    """
+    options = ImageOptions(pixel_size_nm, section_thickness_nm, stack)
+    if threshold is not None and not math.isfinite(threshold):
+        raise InputError(f"--threshold is {threshold}; give a number")
+    if images is not None:
+        opened = open_images(images, options)
+        if in_3d and is_mask(marks):
+            points = linked_profiles(marks, opened)
+            regions = marked_layers(points, opened, all_layers_marked=True)
+        else:
+            marked = read_marks(marks, opened, mark_options)
+            points, regions = marked.points[marked.points["is_synapse"]], marked.regions
+        placed = place_in_images(points, regions, detections, opened)
+    elif pixel_size_nm is None:
+        raise InputError("the pixel size is unknown; give --pixel-size-nm, or the images with --image")
+    elif stack or mark_options.units not in (None, "px"):
+        raise InputError("--stack and --mark-units need the images; give them with --image")
+    else:
+        placed = place_by_name(marks, detections, pixel_size_nm, section_thickness_nm)
+    if placed.marks.empty:
+        raise InputError(f"{label(marks, 'marks')}: no synapse is marked; scoring needs at least one")
+
+    # Sorted, so that the order of the rows never settles a tie.
+    placed = placed._replace(
+        marks=placed.marks.sort_values(PLACE, ignore_index=True),
+        detections=placed.detections.sort_values(PLACE, ignore_index=True),
+    )
+    return (_score_synapses if in_3d else _score_profiles)(
+        placed, -math.inf if threshold is None else threshold
+    )
+
+
+def _score_profiles(placed: Placed, threshold: float) -> dict[str, float]:
+    scores = placed.detections["score"].to_numpy(float)
+    is_hit = claim(*_near_pairs(placed), scores) >= 0
+    is_judged = is_hit | placed.detections["is_judged"].to_numpy()
+    ranking = Ranking(scores[is_judged], is_hit[is_judged], len(placed.marks))
+    _, precision, recall = ranking.curve()
+    is_accepted = scores >= threshold
+    return {
+        "marks": ranking.marks,
+        "detections": int((is_accepted & is_judged).sum()),
+        "hits": int((is_accepted & is_hit).sum()),
+        "ignored": int((is_accepted & ~is_judged).sum()),
+        **ranking.at(threshold),
+        "ap": ranking.average_precision(),
+        "best_f1": float((2 * precision * recall / (precision + recall).clip(min=1e-12)).max(initial=0)),
+    }
+
+
+def _score_synapses(placed: Placed, threshold: float) -> dict[str, float]:
+    """A synapse claims one true synapse, if any of their profiles could match. Splits and merges cost."""
+    marks, detections = placed.marks, placed.detections
+    detections = detections[detections["score"] >= threshold].reset_index(drop=True)
+    true = marks["synapse"].to_numpy() if "synapse" in marks else _link(marks, placed)
+    found = _link(detections, placed)
+    synapses = detections.groupby(found)[["score", "is_judged"]].max()
+    scores = synapses["score"].to_numpy(float)
+    detection, mark, gap_nm = _near_pairs(placed._replace(detections=detections))
+    is_hit = claim(found[detection], true[mark], gap_nm, scores) >= 0
+    is_judged = is_hit | synapses["is_judged"].to_numpy(bool)
+    ranking = Ranking(scores[is_judged], is_hit[is_judged], len(np.unique(true)))
+    return {
+        "true_synapses": ranking.marks,
+        "detected_synapses": int(is_judged.sum()),
+        "hits": int(is_hit.sum()),
+        "ignored": int((~is_judged).sum()),
+        **ranking.at(threshold),
+    }
+
+
+def _link(profiles: pd.DataFrame, placed: Placed) -> np.ndarray:
+    """(n,) synapse numbers, from 0 through all images."""
+    ids = np.full(len(profiles), -1)
+    for image, rows in profiles.groupby("image"):
+        size_nm, thickness_nm = placed.pixel_sizes_nm[image], placed.section_thicknesses_nm[image]
+        if thickness_nm is None:
+            raise InputError("--3d needs the distance between layers; give --section-thickness-nm")
+        table = {"layer": rows["z"], "y_nm": rows["y"] * size_nm, "x_nm": rows["x"] * size_nm}
+        ids[rows.index] = ids.max() + 1 + link_profiles(table, thickness_nm)
+    return ids
+
+
+def _near_pairs(placed: Placed) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each detection and mark of one layer that could match, and their distance in nanometres.
+
+    Distances are taken in whole-image pixels and double precision, so that equal ones stay equal in a mosaic.
+    """
+    sizes_nm = np.array(placed.pixel_sizes_nm)
+    found, marked = (table[PLACE].to_numpy(float) for table in (placed.detections, placed.marks))
+    reach_px = 1 + MATCH_RADIUS_NM / sizes_nm.min()
+    spread = np.array([2 * reach_px, 2 * reach_px, 1, 1])
+    pairs = KDTree(found * spread).sparse_distance_matrix(
+        KDTree(marked * spread), reach_px, output_type="ndarray"
+    )
+    gap_nm = pairs["v"] * sizes_nm[found[pairs["i"], 0].astype(int)]
+    is_near = gap_nm <= MATCH_RADIUS_NM
+    return pairs["i"][is_near], pairs["j"][is_near], gap_nm[is_near]

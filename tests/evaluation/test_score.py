@@ -1,0 +1,154 @@
+import json
+import runpy
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from synapse_detect import InputError, MarkOptions, score_detections
+
+COLUMNS = ["image", "z", "y", "x", "score"]
+BLANK = {"a": np.zeros((6, 200, 200), np.uint8)}
+SCALE = {"pixel_size_nm": 10, "section_thickness_nm": 50}
+
+
+def table(*rows):
+    return pd.DataFrame(list(rows), columns=COLUMNS[: len(rows[0])] if rows else COLUMNS)
+
+
+def counts(figures):
+    return tuple(figures.values())[:4]
+
+
+MARKS = table(("a", 0, 50, 50), ("a", 0, 150, 150))
+DETECTIONS = table(("a", 0, 50, 70, 0.9), ("a", 1, 150, 150, 0.8), ("a", 0, 150, 150, 0.2))
+
+# A coarse lattice makes ties of distance, and distances of exactly the radius, common.
+places = st.tuples(st.sampled_from(["a.tif", "b.tif"]), st.integers(0, 1), *[st.integers(0, 5)] * 2)
+
+
+@settings(max_examples=100)
+@given(
+    st.sets(places, max_size=20),
+    st.lists(st.tuples(places, st.sampled_from([0.2, 0.5, 0.9])), max_size=30),
+    st.sampled_from([40, 100, 200, 66.7]),
+)
+def test_agrees_with_the_independent_scorer(reference_data, marks, detections, pixel_size_nm):
+    marks = sorted(marks | {("a.tif", 0, 0, 0), ("b.tif", 1, 2, 2)}, reverse=True)
+    expected = runpy.run_path(str(reference_data / "score.py"))["score"](
+        [(mark[:2], mark[2:], 1) for mark in marks],
+        [(place[:2], place[2:], score) for place, score in detections],
+        pixel_size_nm,
+    )
+    found = table(*[(*place, score) for place, score in detections])
+    figures = score_detections(table(*marks), found, pixel_size_nm=pixel_size_nm)
+    assert figures == pytest.approx(expected | {"ignored": 0})
+
+
+def test_a_worked_example_through_the_command(run_cli, tmp_path):
+    MARKS.to_csv(tmp_path / "marks.csv", index=False)
+    DETECTIONS.to_csv(tmp_path / "found.csv", index=False)
+    command = ("score", tmp_path / "marks.csv", tmp_path / "found.csv", "--pixel-size-nm", 10)
+    figures = json.loads(run_cli(*command, "--json", "--threshold", 0.5)[1])
+    assert counts(figures) == (2, 2, 1, 0)
+    assert (figures["f1"], figures["ap"], figures["best_f1"]) == pytest.approx((1 / 2, 5 / 6, 4 / 5))
+    assert "0.667" in run_cli(*command)[1]
+
+
+def test_with_images_only_marked_tissue_is_judged():
+    assert counts(score_detections(MARKS, DETECTIONS, BLANK, **SCALE)) == (2, 2, 2, 1)
+    everywhere = MarkOptions(all_layers_marked=True)
+    assert counts(score_detections(MARKS, DETECTIONS, BLANK, **SCALE, mark_options=everywhere)) == (
+        2,
+        3,
+        2,
+        0,
+    )
+    region = pd.DataFrame(
+        [{"image": "a", "z": 0, "y": 0, "x": 0, "label": "region", "height": 60, "width": 60}]
+    )
+    found = table(("a", 0, 50, 65, 0.9), ("a", 0, 10, 10, 0.9), ("a", 0, 100, 100, 0.9))
+    assert counts(score_detections([MARKS[:1], region], found, BLANK, **SCALE)) == (1, 2, 1, 1)
+
+
+def test_names_match_without_folders_unless_those_tell_images_apart():
+    marks = table(("one/a.tif", 0, 5, 5), ("two/a.tif", 0, 90, 90))
+    assert score_detections(marks, table(("two/a.tif", 0, 5, 5)), pixel_size_nm=10)["hits"] == 0
+    assert score_detections(marks[:1], table(("a.tif", 0, 5, 5)), pixel_size_nm=10)["hits"] == 1
+    assert score_detections(MARKS[["y", "x"]], DETECTIONS, pixel_size_nm=10)["hits"] == 2
+
+
+@pytest.mark.parametrize("in_3d", [False, True])
+@pytest.mark.parametrize("images", [None, BLANK])
+def test_no_detections_is_a_normal_result(images, in_3d):
+    assert counts(score_detections(MARKS, table(), images, in_3d=in_3d, **SCALE)) == (2, 0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("marks", "detections", "options", "cause"),
+    [
+        (MARKS, DETECTIONS, {}, "--pixel-size-nm"),
+        (MARKS, DETECTIONS, {"pixel_size_nm": -1}, "positive"),
+        (MARKS, DETECTIONS, SCALE | {"threshold": np.nan}, "--threshold"),
+        (MARKS, DETECTIONS, SCALE | {"stack": True}, "--image"),
+        (MARKS, DETECTIONS, {"pixel_size_nm": 10, "in_3d": True}, "--section-thickness-nm"),
+        (MARKS[:0], DETECTIONS, SCALE, "no synapse is marked"),
+        ("RoiSet.zip", DETECTIONS, SCALE, "--image"),
+        (MARKS, DETECTIONS.assign(image="b"), SCALE, "share no image name"),
+        (MARKS, DETECTIONS.assign(score=np.nan), SCALE, "no score"),
+        (MARKS, DETECTIONS.assign(x=900), SCALE | {"images": BLANK}, "outside"),
+        (np.zeros((6, 50, 50)), DETECTIONS, SCALE | {"images": BLANK, "in_3d": True}, "shape"),
+    ],
+)
+def test_bad_input_names_its_cause(marks, detections, options, cause):
+    with pytest.raises(InputError, match=cause):
+        score_detections(marks, detections, **options)
+
+
+@pytest.fixture
+def masks():
+    """One long synapse through layers 0 to 2, and two small ones that lie close but do not touch."""
+    stack = np.zeros((6, 200, 200), np.uint8)
+    stack[0:3, 48:53, 30:71] = 255
+    stack[3, 148:153, 148:153] = stack[4, 148:153, 158:163] = 255
+    return stack
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ([(1, 50, 50)], (3, 1, 1, 0)),
+        ([(0, 50, 50), (1, 50, 52), (2, 50, 50)], (3, 1, 1, 0)),
+        ([(0, 50, 35), (2, 50, 65)], (3, 2, 1, 0)),
+        ([(3, 150, 150), (4, 150, 160)], (3, 1, 1, 0)),
+        ([(5, 50, 50)], (3, 1, 0, 0)),
+    ],
+    ids=["one profile is enough", "counted once", "split", "merged", "other layer"],
+)
+def test_3d_against_masks(masks, rows, expected):
+    found = table(*[("a", *row, 0.9) for row in rows])
+    assert counts(score_detections(masks, found, BLANK, in_3d=True, **SCALE)) == expected
+
+
+def test_3d_links_marks_within_each_image_and_only_accepted_detections():
+    marks = table(*[(name, z, 50, 50) for name in "ab" for z in range(3)])
+    found = table(
+        ("a", 0, 50, 50, 0.9), ("a", 1, 50, 50, 0.9), ("b", 0, 150, 150, 0.9), ("b", 0, 50, 50, 0.1)
+    )
+    figures = score_detections(marks, found, in_3d=True, threshold=0.5, **SCALE)
+    assert counts(figures) == (2, 2, 1, 0) and figures["f1"] == 0.5
+
+
+def test_3d_command_reads_folders_of_layers(masks, run_cli, tmp_path):
+    for folder, stack in (("layers", BLANK["a"]), ("masks", masks)):
+        (tmp_path / folder).mkdir()
+        for z, layer in enumerate(stack):
+            tifffile.imwrite(tmp_path / folder / f"{z}.tif", layer)
+    table(("3.tif", 0, 150, 150, 0.9), ("5.tif", 0, 50, 50, 0.9)).to_csv(tmp_path / "found.csv", index=False)
+    command = ("score", tmp_path / "masks", tmp_path / "found.csv", "--image", tmp_path / "layers", "--stack")
+    scale = ("--pixel-size-nm", 10, "--section-thickness-nm", 50, "--json")
+    assert counts(json.loads(run_cli(*command, *scale, "--3d")[1])) == (3, 2, 1, 0)
+    assert counts(json.loads(run_cli(*command, *scale)[1])) == (5, 1, 1, 1)
