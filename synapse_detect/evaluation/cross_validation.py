@@ -157,6 +157,6 @@ def _warnings(tested: Sequence[Fold], given_marks: int) -> list[str]:
     if unchosen and material.settings.threshold is None:
         warnings.append(
             f"For {len(unchosen)} of {len(tested)} folds too few marks were left to choose k and the "
-            f"threshold, so they were tested at k = {unchosen[0].choice.k} and {unchosen[0].choice.threshold}."
+            f"threshold, so they got k = {unchosen[0].choice.k} and {unchosen[0].choice.threshold}."
         )
     return warnings

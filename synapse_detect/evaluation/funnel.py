@@ -37,7 +37,9 @@ def trace(fold: Fold) -> tuple[pd.Series, pd.DataFrame]:
     accepted = sites.centres[fold.judged.sites[is_accepted(fold)]]
     places = dict(zip(STAGES, map(material.to_global, [*early, sites.points, accepted]), strict=True))
     counts = {stage: int(held_out.counts(points).sum()) for stage, points in places.items()}
-    gaps_nm = {stage: nearest_within(marks, points, FARTHEST_NM)[1].cpu() for stage, points in places.items()}
+    gaps_nm = {
+        stage: nearest_within(marks, points, FARTHEST_NM)[1].tolist() for stage, points in places.items()
+    }
     return pd.Series(counts | {"detections": len(accepted)}), pd.DataFrame(gaps_nm)
 
 

@@ -16,7 +16,7 @@ from synapse_detect.training.matching import MATCH_RADIUS_NM
 
 OUTCOMES = ("hit", "miss", "false")
 CASES_PER_OUTCOME = 12
-LIKE_SYNAPSES, LIKE_BACKGROUND = 2, 2
+LIKE_SHOWN, LIKE_SEARCHED = 2, 16
 _LOCAL = ["block", "block_y_nm", "block_x_nm"]
 
 
@@ -48,7 +48,7 @@ def outcomes_table(fold: Fold, gaps_nm: pd.DataFrame) -> pd.DataFrame:
     is_lost = gaps_nm[is_missed] > MATCH_RADIUS_NM
     cause = np.select(
         [~np.isnan(low_scores), is_lost["candidates"], is_lost["first_pass"]],
-        ["scored below the threshold", "no candidate nearby", "dropped by the first pass"],
+        ["scored below the threshold", "had no candidate nearby", "fell at the first pass"],
         "lost to a detection nearby",
     )
     misses = {"outcome": "miss", "score": low_scores, "cause": cause, "site": -1}
@@ -59,7 +59,7 @@ def outcomes_table(fold: Fold, gaps_nm: pd.DataFrame) -> pd.DataFrame:
     file, z, y, x = origins.cpu().double().numpy().T
     place = {"image": np.array(names)[file.astype(int)], "z": z.astype(int), "y": y.round(1), "x": x.round(1)}
     table[_LOCAL] = points.cpu().numpy()
-    return pd.DataFrame(place).join(table).assign(repeat=fold.repeat + 1, fold=fold.number + 1)
+    return pd.DataFrame(place).join(table).assign(fold=fold.number + 1, threshold=fold.choice.threshold)
 
 
 def without_internals(outcomes: pd.DataFrame) -> pd.DataFrame:
@@ -78,7 +78,7 @@ def gallery(fitter: Fitter, folds: Sequence[Fold], outcomes: pd.DataFrame) -> li
 
 def _case(fitter: Fitter, fold: Fold, row: dict) -> Case:
     scene, model = fitter.material.scene, fold.trial.fit.model
-    point: Tensor = fitter.material.marks.new_tensor([[row[name] for name in _LOCAL]])
+    point = fitter.material.marks.new_tensor([[row[name] for name in _LOCAL]])
     # A miss may have no candidate, so its mark is described in its place.
     is_miss = row["site"] < 0
     site = (
@@ -87,11 +87,13 @@ def _case(fitter: Fitter, fold: Fold, row: dict) -> Case:
         else fold.trial.held_out.sites.take(torch.tensor([row["site"]]))
     )
     vectors = model.describer.vectors(fitter.features(model.describer, site), site)
-    like = model.neighbours(vectors, max(LIKE_SYNAPSES, LIKE_BACKGROUND))
-    examples = model.examples.pictures
-    patches = (
-        pictures(scene, point)[0],
-        examples[like.synapse_ids[0, :LIKE_SYNAPSES]],
-        examples[like.background_ids[0, :LIKE_BACKGROUND]],
-    )
-    return Case(row, *(patch.cpu().numpy() for patch in patches))
+    like = model.neighbours(vectors, LIKE_SEARCHED)
+
+    def distinct(ids: Tensor) -> np.ndarray:
+        """One mark gives several examples, which look the same."""
+        examples = model.examples.take(ids[0])
+        is_repeat = pd.DataFrame(examples.origins.cpu().numpy().round()).duplicated().to_numpy()
+        return examples.pictures.cpu().numpy()[~is_repeat][:LIKE_SHOWN]
+
+    picture = pictures(scene, point)[0].cpu().numpy()
+    return Case(row, picture, distinct(like.synapse_ids), distinct(like.background_ids))

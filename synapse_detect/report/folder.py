@@ -30,17 +30,19 @@ def check_folder(folder: PathLike, inputs: Sequence[PathLike], overwrite: bool) 
 def write_report(evaluation: "Evaluation", folder: PathLike, overwrite: bool = False) -> Path:
     """Write the report, the plot of the sweep and every table into `folder`. Returns the report's path."""
     # The command checks its folder before it loads matplotlib and torch.
+    from synapse_detect.report.page import render_page
     from synapse_detect.report.plots import plot_sweep
 
     folder = Path(folder)
     check_folder(folder, [path for image in evaluation.images for path in image.paths], overwrite)
     sweep_plot = plot_sweep(evaluation.tables["sweep"])
+    page = render_page(evaluation, sweep_plot).encode(errors="replace")
     # Nothing of an earlier run may pass for part of this one. The report comes last, as the sign of the end.
     for name in FILES:
         (folder / name).unlink(missing_ok=True)
     for name, table in evaluation.tables.items():
         write_table(table.round(DECIMALS), folder / f"{name}.csv")
-    for name, content in ((SWEEP_PLOT, sweep_plot),):
+    for name, content in ((SWEEP_PLOT, sweep_plot), (REPORT, page)):
         with atomic_path(folder / name) as temporary:
             temporary.write_bytes(content)
-    return folder / SWEEP_PLOT
+    return folder / REPORT

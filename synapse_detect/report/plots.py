@@ -54,7 +54,7 @@ def plot_sweep(sweep: pd.DataFrame) -> bytes:
 def plot_curve(curve: pd.DataFrame, headline: dict[str, float]) -> bytes:
     figure, (panel,) = _panels(1, 1, (5, 3.8))
     panel.plot(curve["recall"], curve["precision"], color=BLUE)
-    panel.plot(headline["recall"], headline["precision"], "D", color=ORANGE, label="the result above")
+    panel.plot(headline["recall"], headline["precision"], "D", color=ORANGE, label="at the thresholds tested")
     panel.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.02), ylim=(0, 1.03))
     panel.legend(loc="best", frameon=False)
     return _png(figure)

@@ -1,0 +1,103 @@
+"""The report as one HTML page that needs no other file."""
+
+import base64
+import math
+from typing import Any
+
+import cv2
+import jinja2
+import numpy as np
+
+from synapse_detect import __version__
+from synapse_detect.config import Settings
+from synapse_detect.evaluation.cross_validation import Evaluation
+from synapse_detect.evaluation.views import View
+from synapse_detect.io.images import Image
+from synapse_detect.model import PICTURE_NM_PER_PX, PICTURE_PX
+from synapse_detect.report import plots
+from synapse_detect.report.pictures import RING_NM, to_display
+from synapse_detect.training.folds import guard_nm
+from synapse_detect.training.matching import MATCH_RADIUS_NM
+
+VIEW_SIDE_PX = 1000
+JPEG_QUALITY = 85
+
+
+def render_page(evaluation: Evaluation, sweep_plot: bytes) -> str:
+    tables, settings = evaluation.tables, evaluation.settings
+    figures = {
+        "sweep": sweep_plot,
+        "curve": plots.plot_curve(tables["precision-recall"], evaluation.headline),
+        "distances": plots.plot_distances(tables["distances"]),
+    }
+    if "learning-curve" in tables:
+        figures["learning"] = plots.plot_learning_curve(tables["learning-curve"])
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("synapse_detect.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"fixed": _fixed, "percent": _percent, "jpeg": _jpeg}
+    return environment.get_template("page.html").render(
+        evaluation=evaluation,
+        headline=evaluation.headline,
+        settings=settings,
+        rows={name: table.to_dict("records") for name, table in tables.items()},
+        outcome_counts=tables["outcomes"]["outcome"].value_counts().to_dict(),
+        causes=tables["outcomes"]["cause"].value_counts().to_dict(),
+        figures={name: _data_address("png", content) for name, content in figures.items()},
+        views=[_view(view, evaluation.images[view.block.image]) for view in evaluation.views],
+        changed_settings=_differences(settings.model_dump(), Settings().model_dump()),
+        metric_names=plots.METRIC_NAMES,
+        stage_names=plots.STAGE_NAMES,
+        match_nm=round(MATCH_RADIUS_NM),
+        guard_nm=round(guard_nm(settings)),
+        patch_nm=round(PICTURE_PX * PICTURE_NM_PER_PX),
+        ring_nm=RING_NM,
+        version=__version__,
+    )
+
+
+def _view(view: View, image: Image) -> dict[str, Any]:
+    block = view.block
+    pixels = image.read(block.z, slice(*block.rows[:2]), slice(*block.columns[:2])).astype(np.float32)
+    zoom = min(1, VIEW_SIDE_PX / max(block.shape))
+    size_px = [max(1, round(side * zoom)) for side in reversed(block.shape)]
+    size_nm = np.multiply(block.shape, image.pixel_size_nm)
+    return {
+        "picture": to_display(cv2.resize(pixels, size_px, interpolation=cv2.INTER_AREA)),
+        "place": image.locate(block.z),
+        "corner_px": (block.rows.start, block.columns.start),
+        "size_nm": size_nm.round().tolist(),
+        "marks": view.marks_yx.round().tolist(),
+        "detections": view.detections_yx.round().tolist(),
+        # The outer edges of the folds, which are infinite, go just out of sight.
+        "boxes": view.fold_boxes.clip(-RING_NM, size_nm + RING_NM).round().tolist(),
+    }
+
+
+def _differences(values: dict[str, Any], defaults: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    changed: dict[str, Any] = {}
+    for name, value in values.items():
+        if isinstance(value, dict):
+            changed |= _differences(value, defaults[name], f"{prefix}{name}.")
+        elif value != defaults[name]:
+            changed[prefix + name] = value
+    return changed
+
+
+def _fixed(value: float, decimals: int = 2) -> str:
+    return "–" if math.isnan(value) else f"{value:.{decimals}f}"
+
+
+def _percent(share: float, decimals: int = 0) -> str:
+    return "–" if math.isnan(share) else f"{share:.{decimals}%}"
+
+
+def _jpeg(picture: np.ndarray) -> str:
+    content = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]
+    return _data_address("jpeg", content.tobytes())
+
+
+def _data_address(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
