@@ -31,7 +31,7 @@ Profiles = pd.DataFrame | np.ndarray | Mapping[str, Any]
 
 
 def link_reach(section_thickness_nm: float) -> int:
-    """How many layers apart two linked profiles may lie: across one lost section, or as much of finer ones."""
+    """The most layers between linked profiles: across one lost section, or as much of finer ones."""
     bridged = max(2, round(2 * SECTION_NM / section_thickness_nm))
     return min(bridged, int(MAX_LINK_DEPTH_NM / section_thickness_nm))
 

@@ -4,9 +4,14 @@ import sys
 
 import typer
 
-from synapse_detect.cli.evaluate import evaluate
+from synapse_detect.cli.demo import demo
 from synapse_detect.cli.detect import detect
+from synapse_detect.cli.doctor import doctor
+from synapse_detect.cli.evaluate import evaluate
 from synapse_detect.cli.info import info
+from synapse_detect.cli.review import review
+from synapse_detect.cli.sample import sample
+from synapse_detect.cli.score import score
 from synapse_detect.cli.train import train
 from synapse_detect.errors import InputError
 
@@ -19,7 +24,12 @@ app = typer.Typer(
 app.command()(train)
 app.command()(detect)
 app.command()(evaluate)
+app.command()(score)
+app.command()(sample)
+app.command()(demo)
+app.command()(review)
 app.command()(info)
+app.command()(doctor)
 
 
 def main() -> None:

@@ -1,31 +1,101 @@
+import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from synapse_detect.cli import options as shared
-from synapse_detect.io.files import check_output, write_table
+from synapse_detect.cli.console import progress_bar
 from synapse_detect.io.options import ImageOptions
+
+if TYPE_CHECKING:
+    from synapse_detect.batch.run import Run
+
+NAMES_SHOWN = 3
+BIG_DATA = "Big data"
 
 
 def detect(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model that `train` wrote.")],
     images: shared.Images,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder for results.")],
-    threshold: Annotated[float | None, typer.Option(help="Least accepted score.")] = None,
-    tile_size: Annotated[int | None, typer.Option(metavar="PX", help="Side of a tile.")] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="Least accepted score; the model's by default. 0 keeps all.")
+    ] = None,
+    export: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FORMAT", help="Also write napari, imagej, nml or overlay. May be repeated."),
+    ] = None,
+    tile_size: Annotated[
+        int | None,
+        typer.Option(
+            metavar="PX",
+            help="Side of the area read at once. It changes no result.",
+            rich_help_panel=BIG_DATA,
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Start N Dask workers here; give one per GPU.", rich_help_panel=BIG_DATA
+        ),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Join a Dask cluster.", rich_help_panel=BIG_DATA)
+    ] = None,
     pixel_size_nm: shared.PixelSize = None,
     section_thickness_nm: shared.SectionThickness = None,
     stack: shared.Stack = False,
+    axes: shared.Axes = None,
+    channel: shared.Channel = None,
+    series: shared.Series = None,
     device: shared.Device = "auto",
     overwrite: shared.Overwrite = False,
 ) -> None:
-    """Find synapses in images of any size."""
-    from synapse_detect.detector import Detector
-    from synapse_detect.io.images import open_images
+    """Find synapses in images of any size. After an interruption, the same command goes on."""
+    started = time.perf_counter()
+    from synapse_detect.batch.run import detect_to_folder
 
-    check_output(output / "detections.csv", [model], overwrite)
-    opened = open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack))
-    table = Detector.load(model, device).detect(opened, threshold, tile_size_px=tile_size)
-    write_table(table, output / "detections.csv")
-    typer.echo(f"Found {len(table)} synapse profiles.")
+    with progress_bar() as progress:
+        run = detect_to_folder(
+            model,
+            images,
+            output,
+            threshold,
+            image_options=ImageOptions(pixel_size_nm, section_thickness_nm, stack, axes, channel, series),
+            exports=export or (),
+            tile_size_px=tile_size,
+            workers=workers,
+            scheduler=scheduler,
+            device=device,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    _print_summary(run, output, time.perf_counter() - started)
+    for failure in run.failures:
+        typer.echo(f"Error: {failure}", err=True)
+    raise typer.Exit(1 if run.failures else 0)
+
+
+def _print_summary(run: "Run", output: Path, elapsed_s: float) -> None:
+    summary = run.summary
+    total = summary.sum(numeric_only=True)
+    images = f"{len(summary):,} image{'s' * (len(summary) != 1)}"
+    skipped = f"; {len(run.failures):,} more could not be read" if run.failures else ""
+    area = f"{total['tissue_um2']:,.0f} µm²"
+    typer.echo(f"Found {total['profiles']:,.0f} synapse profiles in {area} of {images}{skipped}.")
+    if total["counted_volume_um3"]:
+        density = total["counted_synapses"] / total["counted_volume_um3"]
+        typer.echo(f"In stacks, they link into {total['synapses']:,.0f} synapses, {density:.2f} per µm³.")
+    reused = f", and reused {run.reused_pixels / 1e6:,.1f} Mpx of earlier work" if run.reused_pixels else ""
+    typer.echo(
+        f"Scored {run.scored_pixels / 1e6:,.1f} Mpx in {elapsed_s:.1f} s{reused}. Results are in {output}."
+    )
+    if names := run.unfamiliar:
+        shown = ", ".join(names[:NAMES_SHOWN])
+        more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
+        typer.echo(
+            f"Warning: the tissue in {shown}{more} is unfamiliar to this model; "
+            "check the detections, and mark some of it and train again.",
+            err=True,
+        )

@@ -1,0 +1,1 @@
+"""Runs over many or huge images into a folder: resumable, and spread over workers."""

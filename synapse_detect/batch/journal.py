@@ -1,0 +1,99 @@
+"""The scored blocks of a run, kept on disk so that no finished work is done twice."""
+
+import errno
+import hashlib
+import sqlite3
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from synapse_detect import __version__
+from synapse_detect.blocks import Block, Span, Tile
+from synapse_detect.detector import Detector
+from synapse_detect.errors import InputError
+from synapse_detect.io.images import Image
+from synapse_detect.scoring import CANDIDATE, ScoredBlock
+
+COMMIT_EVERY_S = 0.25
+# The exclusive mode needs no shared memory, so the log works on network file systems too.
+SCHEMA = """
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS blocks (
+    work TEXT, z INTEGER, top INTEGER, left INTEGER, spans BLOB, tissue_um2 REAL, candidates BLOB,
+    PRIMARY KEY (work, z, top, left)
+);
+"""
+
+
+def work_keys(detector: Detector, images: Sequence[Image]) -> list[str]:
+    """For each image, a hash of all that its scores depend on. The threshold and tile size are not."""
+    # Nothing tells whether the code of a swapped stage has changed, so its work is never reused.
+    own_code = uuid.uuid4().hex if detector.model.describer.stages.swapped() else None
+    method = (__version__, CANDIDATE.descr, detector.fingerprint, own_code)
+    facts = (repr((method, image.fingerprint, list(map(str, image.paths)))) for image in images)
+    return [hashlib.sha256(text.encode()).hexdigest()[:32] for text in facts]
+
+
+class Journal:
+    def __init__(self, database: sqlite3.Connection, keys: Sequence[str]) -> None:
+        self._database, self._keys = database, keys
+        self._committed_s = time.monotonic()
+
+    def _place(self, block: Block) -> tuple[str, int, int, int]:
+        return self._keys[block.image], block.z, block.rows.core_start, block.columns.core_start
+
+    def holds(self, tile: Tile) -> bool:
+        query = "SELECT 1 FROM blocks WHERE (work, z, top, left) = (?, ?, ?, ?)"
+        return all(self._database.execute(query, self._place(block)).fetchone() for block in tile)
+
+    def add(self, blocks: Iterable[ScoredBlock]) -> None:
+        rows = (
+            (*self._place(block), np.array(block[2:], np.int64).tobytes(), tissue_um2, candidates.tobytes())
+            for block, candidates, tissue_um2, _ in blocks
+        )
+        self._database.executemany("INSERT OR IGNORE INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        if time.monotonic() - self._committed_s > COMMIT_EVERY_S:
+            self.commit()
+
+    def commit(self) -> None:
+        self._database.commit()
+        self._committed_s = time.monotonic()
+
+    def read(self, image: int) -> Iterator[ScoredBlock]:
+        """The blocks of one image, layer by layer."""
+        query = "SELECT z, spans, tissue_um2, candidates FROM blocks WHERE work = ? ORDER BY z, top, left"
+        for z, spans, tissue_um2, candidates in self._database.execute(query, [self._keys[image]]):
+            rows, columns = np.frombuffer(spans, np.int64).reshape(2, -1).tolist()
+            block = Block(image, z, Span(*rows), Span(*columns))
+            yield ScoredBlock(block, np.frombuffer(candidates, CANDIDATE), tissue_um2)
+
+    def tissue_um2(self, image: int) -> np.ndarray:
+        """The area of tissue in each layer."""
+        query = "SELECT sum(tissue_um2) FROM blocks WHERE work = ? GROUP BY z ORDER BY z"
+        return np.array(self._database.execute(query, [self._keys[image]]).fetchall())[:, 0]
+
+    def drop_other_work(self) -> None:
+        stored = {key for (key,) in self._database.execute("SELECT DISTINCT work FROM blocks")}
+        self._database.executemany("DELETE FROM blocks WHERE work = ?", zip(stored - set(self._keys)))
+
+
+@contextmanager
+def open_journal(path: Path, keys: Sequence[str]) -> Iterator[Journal]:
+    """Whatever ends the block, the work that was added is kept."""
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(SCHEMA)
+            try:
+                yield Journal(database, keys)
+            finally:
+                database.commit()
+    except sqlite3.OperationalError as error:
+        raise OSError(errno.EIO, str(error), str(path)) from error
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"{path}: is damaged ({error}); delete it and run again") from error

@@ -1,0 +1,170 @@
+"""From a stream of selected layers to the files of a run. Only a few layers are held at a time."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from synapse_detect.batch.familiarity import example_spacing, familiarity
+from synapse_detect.batch.journal import Journal
+from synapse_detect.batch.volumes import ROWS_AT_ONCE, SynapseTable, VolumeLinker, is_volume
+from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
+from synapse_detect.io.files import atomic_path, write_table
+from synapse_detect.io.images import Image
+from synapse_detect.model import Model
+from synapse_detect.progress import Progress
+from synapse_detect.selection import ScoredLayer, detections_table, select_layers, whole_layers
+
+DETECTIONS, SUMMARY, SYNAPSES = "detections.csv", "summary.csv", "synapses.csv"
+OVERLAY = "overlay"
+EXPORT_NAMES = (*EXPORTS, OVERLAY)
+FOUND = np.dtype([("layer", "i8")] + [(name, "f8") for name in ("y", "x", "score", "y_nm", "x_nm")])
+Layer = tuple[ScoredLayer, np.ndarray]
+"""A selected layer, and its detections as records of type `FOUND`."""
+
+SUMMARY_COLUMNS = {
+    "image": "str",
+    "layers": "int",
+    "profiles": "int",
+    "tissue_um2": "float",
+    "profiles_per_um2": "float",
+    "synapses": "Int64",
+    "counted_synapses": "Int64",
+    "counted_volume_um3": "float",
+    "synapses_per_um3": "float",
+    "familiarity": "float",
+}
+
+
+def file_names(images: Sequence[Image], exports: Sequence[str]) -> list[str]:
+    """All that `write_results` writes, the detections first."""
+    names = [DETECTIONS, SUMMARY, *([SYNAPSES] if any(map(is_volume, images)) else [])]
+    for image in images:
+        names += [_density_name(image)] if is_volume(image) else []
+        names += [
+            f"{name}/{safe_file_name(image.name)}{export.suffix}"
+            for name, export in EXPORTS.items()
+            if name in exports
+        ]
+        names += [_overlay_name(image, z) for z in range(image.shape[0] if OVERLAY in exports else 0)]
+    return names
+
+
+def _density_name(image: Image) -> str:
+    return f"density/{safe_file_name(image.name)}.density.tif"
+
+
+def _overlay_name(image: Image, z: int) -> str:
+    return f"{OVERLAY}/{safe_file_name(image.name)}.z{z:0{len(str(image.shape[0] - 1))}}.png"
+
+
+def write_results(
+    folder: Path,
+    model: Model,
+    images: Sequence[Image],
+    journal: Journal,
+    scored: Sequence[int],
+    threshold: float,
+    exports: Sequence[str],
+    progress: Progress,
+) -> None:
+    """Write the results of the images whose indices are in `scored`."""
+    layers = select_layers(
+        model, images, whole_layers(itertools.chain.from_iterable(map(journal.read, scored)))
+    )
+    spacing, rows = example_spacing(model), []
+    with ExitStack() as stack:
+        detections = stack.enter_context(_open_table(folder / DETECTIONS))
+        synapses = None
+        if any(is_volume(images[index]) for index in scored):
+            synapses = SynapseTable(stack.enter_context(_open_table(folder / SYNAPSES)))
+        found = _write_detections(detections, model, images, layers, threshold)
+        found = _reporting(found, sum(images[index].shape[0] for index in scored), progress)
+        for index, group in itertools.groupby(found, lambda pair: pair[0].image):
+            image, linker = images[index], None
+            if synapses is not None and is_volume(image):
+                linker = VolumeLinker(image, journal.tissue_um2(index), synapses)
+            rows.append(_write_image(folder, image, group, linker, spacing, exports))
+        if synapses is not None:
+            synapses.flush()
+    summary = pd.DataFrame(rows, columns=list(SUMMARY_COLUMNS)).astype(SUMMARY_COLUMNS)
+    write_table(summary.round(4), folder / SUMMARY)
+
+
+@contextmanager
+def _open_table(path: Path) -> Iterator[IO[str]]:
+    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        yield file
+
+
+def _reporting(layers: Iterable[Layer], total: int, progress: Progress) -> Iterator[Layer]:
+    for done, layer in enumerate(layers, start=1):
+        yield layer
+        progress("Writing", done, total)
+
+
+def _write_detections(
+    file: IO[str], model: Model, images: Sequence[Image], layers: Iterable[ScoredLayer], threshold: float
+) -> Iterator[Layer]:
+    """Write the table, and pass each layer on with its rows."""
+    for number, batch in enumerate(_in_batches(layers)):
+        table = detections_table(model, images, batch, threshold)
+        write_table(table, file, header=number == 0)
+        found = np.asarray(table[list(FOUND.names or ())].to_records(index=False), FOUND)
+        counts = [np.count_nonzero(np.asarray(layer.final_scores) >= threshold) for layer in batch]
+        yield from zip(batch, np.split(found, np.cumsum(counts, dtype=int)), strict=False)
+
+
+def _in_batches(layers: Iterable[ScoredLayer]) -> Iterator[list[ScoredLayer]]:
+    batch: list[ScoredLayer] = []
+    rows = 0
+    for layer in layers:
+        if rows >= ROWS_AT_ONCE:
+            yield batch
+            batch, rows = [], 0
+        batch.append(layer)
+        rows += len(layer.candidates) + 1
+    yield batch
+
+
+def _write_image(
+    folder: Path,
+    image: Image,
+    layers: Iterable[Layer],
+    linker: VolumeLinker | None,
+    spacing: float,
+    exports: Sequence[str],
+) -> dict[str, Any]:
+    """Write the image's synapses and exports, and return its row of the summary."""
+    point_formats = [name for name in exports if name in EXPORTS]
+    kept, profiles, candidates, tissue_um2, strangeness = [], 0, 0, 0.0, 0.0
+    for layer, found in layers:
+        profiles += len(found)
+        tissue_um2 += layer.tissue_um2
+        candidates += len(layer.candidates)
+        strangeness += layer.candidates["strangeness"].sum(dtype=float)
+        if linker is not None:
+            linker.add(layer.z, found)
+        if point_formats:
+            kept.append(found)
+        if OVERLAY in exports:
+            from synapse_detect.report.pictures import overlay, write_png
+
+            picture = overlay(image, layer.z, np.column_stack([found["y"], found["x"]]))
+            write_png(folder / _overlay_name(image, layer.z), picture)
+    for name in point_formats:
+        points = pd.DataFrame(np.concatenate(kept)).rename(columns={"layer": "z"})
+        export_detections(name, points, image, folder / name)
+    return {
+        "image": image.name,
+        "layers": image.shape[0],
+        "profiles": profiles,
+        "tissue_um2": tissue_um2,
+        "profiles_per_um2": profiles / (tissue_um2 or math.nan),
+        "familiarity": familiarity(spacing, strangeness, candidates),
+    } | (linker.finish(folder / _density_name(image)) if linker is not None else {})

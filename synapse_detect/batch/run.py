@@ -1,0 +1,245 @@
+"""Detect in many or huge images, into a folder."""
+
+import importlib.util
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from synapse_detect import __version__
+from synapse_detect.batch.familiarity import UNFAMILIAR_BELOW
+from synapse_detect.batch.folder import RunFolder, locked_folder
+from synapse_detect.batch.journal import Journal, open_journal, work_keys
+from synapse_detect.batch.results import EXPORT_NAMES, SUMMARY, SUMMARY_COLUMNS, file_names, write_results
+from synapse_detect.blocks import Tile
+from synapse_detect.detector import Detector
+from synapse_detect.devices import map_in_order
+from synapse_detect.errors import InputError
+from synapse_detect.io.files import PathLike, unescape_cell
+from synapse_detect.io.images import Image, open_images
+from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
+from synapse_detect.progress import Progress, silent
+from synapse_detect.scoring import ScoredBlock, Unreadable, batch_pixels, plan_tiles, score_tile
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `detect_to_folder` did.
+
+    Attributes:
+        summary: The table in summary.csv.
+        failures: One line for each image that could not be read, and so has no results.
+        scored_pixels: The pixels that this call worked on.
+        reused_pixels: Those whose work an earlier call had done.
+    """
+
+    summary: pd.DataFrame
+    failures: list[str]
+    scored_pixels: int
+    reused_pixels: int
+
+    @property
+    def unfamiliar(self) -> list[str]:
+        """The images whose tissue needs marks of its own."""
+        return self.summary.loc[self.summary["familiarity"] < UNFAMILIAR_BELOW, "image"].tolist()
+
+
+def detect_to_folder(
+    detector: Detector | PathLike,
+    images: Any,
+    folder: PathLike,
+    threshold: float | None = None,
+    *,
+    image_options: ImageOptions = DEFAULT_IMAGE_OPTIONS,
+    exports: Sequence[str] = (),
+    tile_size_px: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Run:
+    """Write detections.csv and the other results. After an interruption, the same call goes on.
+
+    A bad image does not stop the others: look at `Run.failures`. The error is raised if none is left.
+
+    Args:
+        detector: A detector, or the path of a saved one.
+        images: Files, folders, arrays, tensors, or what `open_images` returns.
+        exports: Any of napari, imagej, nml and overlay.
+        workers: Start a Dask cluster of this many processes on this machine.
+        scheduler: The address of a running Dask scheduler.
+        device: auto, cpu, cuda or cuda:N. By default a detector stays where it is, and all else is auto.
+        overwrite: Replace the results of another run.
+    """
+    _check_options(exports, tile_size_px, workers, scheduler)
+    unopened: list[InputError] = []
+    opened = open_images(images, image_options, unopened.append)
+    failures = [str(error) for error in unopened]
+    _need_some(opened, failures)
+    model_files = [] if isinstance(detector, Detector) else [Path(detector).absolute()]
+    if device is None and isinstance(detector, Detector) and not scheduler:
+        device = detector.device.type
+    else:
+        device = device or "auto"
+        # With a scheduler, only the workers need the device.
+        here = "cpu" if scheduler else device
+        detector = detector.to(here) if isinstance(detector, Detector) else Detector.load(detector, here)
+    threshold = detector.threshold_or(threshold)
+    keys = work_keys(detector, opened)
+    record = _record(detector, model_files, opened, keys, threshold, exports)
+
+    with locked_folder(Path(folder)) as output:
+        if output.earlier is not None and not overwrite:
+            _check_is_same_run(output.earlier, record, folder)
+            if output.is_finished() and not (failures or output.earlier["failures"]):
+                return Run(_read_summary(output), [], 0, sum(math.prod(image.shape) for image in opened))
+        inputs = [*model_files, *(path for image in opened for path in image.paths)]
+        tiles = plan_tiles(opened, detector.settings.blocks, tile_size_px, batch_pixels(detector.device))
+        with _scorer(detector, opened, workers, scheduler, device) as score:
+            output.begin(file_names(opened, exports), inputs, overwrite)
+            with open_journal(output.journal, keys) as journal:
+                scoring = Scoring(journal, opened, progress)
+                with closing(score(scoring.missing(tiles))) as results:
+                    scoring.keep(results)
+
+        failures += [scoring.failures[index] for index in sorted(scoring.failures)]
+        good = [index for index in range(len(opened)) if index not in scoring.failures]
+        _need_some(good, failures)
+        with open_journal(output.journal, keys) as journal:
+            write_results(output.staging, detector.model, opened, journal, good, threshold, exports, progress)
+            journal.drop_other_work()
+        record["inputs"] = [record["inputs"][index] for index in good]
+        files = file_names([opened[index] for index in good], exports)
+        output.finish(record | {"failures": failures, "files": files})
+        return Run(_read_summary(output), failures, scoring.scored_pixels, scoring.reused_pixels)
+
+
+@contextmanager
+def _scorer(
+    detector: Detector, images: Sequence[Image], workers: int | None, scheduler: str | None, device: str
+) -> Iterator[Callable[[Iterator[Tile]], Any]]:
+    """A generator function from tiles to the results of `score_tile`."""
+    if not (workers or scheduler):
+        yield partial(map_in_order, partial(score_tile, detector.model, images), device=detector.device)
+        return
+    from synapse_detect.batch import cluster
+
+    job = cluster.pack_job(detector, images, device, is_local=not scheduler)
+    with cluster.connect(workers, scheduler, detector.device) as client:
+        yield partial(cluster.score_on_cluster, client, job)
+
+
+class Scoring:
+    """Fills the journal, and keeps count."""
+
+    def __init__(self, journal: Journal, images: Sequence[Image], progress: Progress) -> None:
+        self._journal, self._progress = journal, progress
+        self._total_pixels = sum(math.prod(image.shape) for image in images)
+        self.scored_pixels = self.reused_pixels = 0
+        self.failures: dict[int, str] = {}
+
+    def missing(self, tiles: Iterator[Tile]) -> Iterator[Tile]:
+        for tile in tiles:
+            wanted: Tile = ()
+            # The blocks of one layer are read as one window, so they stay together.
+            for (image, _), group in itertools.groupby(tile, lambda block: block[:2]):
+                window = tuple(group)
+                if self._journal.holds(window):
+                    self.reused_pixels += sum(block.core_pixels for block in window)
+                elif image not in self.failures:
+                    wanted += window
+            if wanted:
+                yield wanted
+
+    def keep(self, tiles: Iterator[list[ScoredBlock | Unreadable]]) -> None:
+        for results in tiles:
+            blocks = [result for result in results if isinstance(result, ScoredBlock)]
+            self._journal.add(blocks)
+            self.failures |= dict(result for result in results if isinstance(result, Unreadable))
+            self.scored_pixels += sum(scored.block.core_pixels for scored in blocks)
+            # Reused work is left out, or it would pass for speed.
+            self._progress("Detecting", self.scored_pixels, self._total_pixels - self.reused_pixels)
+        self._journal.commit()
+
+
+def _check_options(
+    exports: Sequence[str], tile_size_px: int | None, workers: int | None, scheduler: str | None
+) -> None:
+    for name in exports:
+        if name not in EXPORT_NAMES:
+            raise InputError(f"--export is {name!r}; choose from {', '.join(EXPORT_NAMES)}")
+    for flag, count in {"--tile-size": tile_size_px, "--workers": workers}.items():
+        if count is not None and count < 1:
+            raise InputError(f"{flag} is {count}; give a positive number")
+    if workers and scheduler:
+        raise InputError("--workers starts a cluster and --scheduler joins one; give only one of them")
+    if (workers or scheduler) and importlib.util.find_spec("distributed") is None:
+        raise InputError("--workers and --scheduler need Dask; run: pip install 'synapse-detect[dask]'")
+
+
+def _need_some(images: Sequence[object], failures: list[str]) -> None:
+    if not images:
+        raise InputError("\n".join(failures))
+
+
+def _record(
+    detector: Detector,
+    model_files: Sequence[Path],
+    images: Sequence[Image],
+    keys: Sequence[str],
+    threshold: float,
+    exports: Sequence[str],
+) -> dict[str, Any]:
+    """run.json. It holds no time and no tile size, so that equal runs give equal files."""
+    return {
+        "command": "detect",
+        "version": __version__,
+        "model": {
+            "file": next(map(str, model_files), None),
+            "fingerprint": detector.fingerprint,
+            "trained_on": list(detector.model.image_names),
+            "settings": detector.settings.model_dump(),
+        },
+        "threshold": threshold,
+        "exports": sorted(set(exports)),
+        "inputs": [
+            {
+                "name": image.name,
+                "files": list(map(str, image.paths)),
+                "shape": list(image.shape),
+                "pixel_size_nm": image.pixel_size_nm,
+                "section_thickness_nm": image.section_thickness_nm,
+                "options": asdict(image.options),
+                "work": key,
+            }
+            for image, key in zip(images, keys, strict=True)
+        ],
+    }
+
+
+def _check_is_same_run(earlier: dict[str, Any], record: dict[str, Any], folder: PathLike) -> None:
+    """A run in which images failed may gain them, once they are mended."""
+    before, now = ({image["work"] for image in run["inputs"]} for run in (earlier, record))
+    has_same_images = before <= now if earlier["failures"] else before == now
+    differences = {
+        "another model": earlier["model"]["fingerprint"] != record["model"]["fingerprint"],
+        "another threshold": earlier["threshold"] != record["threshold"],
+        "other exports": earlier["exports"] != record["exports"],
+        "another version": earlier["version"] != record["version"],
+        "other or changed images": not has_same_images,
+    }
+    for cause, differs in differences.items():
+        if differs:
+            raise InputError(f"{folder}: holds a run with {cause}; choose another folder or pass --overwrite")
+
+
+def _read_summary(output: RunFolder) -> pd.DataFrame:
+    types = {name: kind for name, kind in SUMMARY_COLUMNS.items() if name != "image"}
+    return pd.read_csv(output.path / SUMMARY, dtype=types, converters={"image": unescape_cell})
