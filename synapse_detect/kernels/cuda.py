@@ -243,7 +243,7 @@ def _flag_extrema(
     wins = value * sign > floor
     for level in tl.static_range(3):
         # Its own level comes first: that rules out most cells, which then load nothing more.
-        middle = cell + ((level + 1) % 3 - 1) * height.to(tl.int64) * width
+        middle = cell + ((level + 1) % 3 - 1) * tl.cast(height, tl.int64) * width
         alive = wins
         for row in tl.static_range(3):
             for column in tl.static_range(3):
@@ -272,7 +272,7 @@ def _refine(
     """Writes a row for each seed. The layer of a rejected one is -1."""
     index = tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)
     alive = index < count
-    seed, area = tl.load(seeds + index, alive, 0), height.to(tl.int64) * width
+    seed, area = tl.load(seeds + index, alive, 0), tl.cast(height, tl.int64) * width
     layer, s, y, x = seed // area // levels, seed // area % levels, seed // width % height, seed % width
     row = found + index * 4
     kept = index < 0

@@ -24,10 +24,12 @@ def normalise(stored: Layers, settings: NormaliseSettings) -> tuple[Layers, Laye
     outside a layer, so padding looks just like the image's edge.
     """
     pixels, nm_per_px = stored.at_scale(settings.nm_per_px)
-    blank = kernels.constant_runs(pixels, max(round(settings.blank_run_nm / nm_per_px), 2))
+    missing = None
     if stored.pixels.is_floating_point():
-        blank |= ~pixels.isfinite()
-        pixels = pixels.nan_to_num(0, 0, 0)
+        missing, pixels = ~pixels.isfinite(), pixels.nan_to_num(0, 0, 0)
+    blank = kernels.constant_runs(pixels, max(round(settings.blank_run_nm / nm_per_px), 2))
+    if missing is not None:
+        blank |= missing
     has_padding = bool(blank.view(torch.uint8).max())
     if has_padding:
         _grow(blank)

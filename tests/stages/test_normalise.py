@@ -3,6 +3,7 @@ import pytest
 import torch
 from scipy import ndimage
 
+from synapse_detect import kernels
 from synapse_detect.config import NormaliseSettings
 from synapse_detect.stages.layers import Layers
 from synapse_detect.stages.normalise import LIMIT, normalise
@@ -16,8 +17,11 @@ def texture(seed=0):
     return (values - values.mean()) / values.std()
 
 
-@pytest.fixture
-def run(device):
+@pytest.fixture(params=["tuned", "plain"])
+def run(request, device, monkeypatch):
+    if request.param == "plain":
+        monkeypatch.setattr(kernels, "bodies_for", lambda device_type: kernels.plain)
+
     def run(*layers, nm_per_px=9.0):
         stored = Layers(torch.from_numpy(np.stack(layers)).to(device), nm_per_px)
         return [part.pixels.cpu().numpy() for part in normalise(stored, SETTINGS)]
