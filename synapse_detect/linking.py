@@ -1,7 +1,7 @@
 """Link the profiles in the layers of a stack into synapses, and count those per volume."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ SYNAPSE = np.dtype(
 )
 """The centre, the best profile's score, and the extent across and along the layers."""
 
-Profiles = pd.DataFrame | np.ndarray | Mapping[str, Any]
+Profiles: TypeAlias = pd.DataFrame | np.ndarray | Mapping[str, Any]
 """Any table with the columns of `PROFILE`, for one stack."""
 
 
@@ -42,7 +42,7 @@ def link_profiles(profiles: Profiles, section_thickness_nm: float) -> np.ndarray
     A profile is joined to the nearest one within `LINK_RADIUS_NM`, in the nearest layer above that has any,
     and likewise below.
     """
-    layer, y_nm, x_nm = (np.asarray(profiles[name], float) for name in ("layer", "y_nm", "x_nm"))
+    layer, y_nm, x_nm = (np.asarray(profiles[name], np.float64) for name in ("layer", "y_nm", "x_nm"))
     # Spread out, the layers share one tree, and no search reaches from one into another.
     points = np.column_stack([layer * 2 * LINK_RADIUS_NM, y_nm, x_nm])
     tree, count = KDTree(points), len(points)
@@ -65,7 +65,7 @@ def describe_synapses(profiles: Profiles, ids: np.ndarray, section_thickness_nm:
     _, starts, counts = np.unique(ids[order], return_index=True, return_counts=True)
 
     def over_profiles(operation: np.ufunc, name: str) -> np.ndarray:
-        return operation.reduceat(np.asarray(profiles[name], float)[order], starts)
+        return operation.reduceat(np.asarray(profiles[name], np.float64)[order], starts)
 
     synapses = np.empty(len(counts), SYNAPSE)
     for name in ("layer", "y_nm", "x_nm"):

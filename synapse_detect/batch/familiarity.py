@@ -2,16 +2,21 @@
 
 import math
 
-import numpy as np
 import torch
 
 from synapse_detect.model import Model
+from synapse_detect.stages.features.trunk import Trunk
 
 UNFAMILIAR_BELOW = 0.92
 MIN_CANDIDATES = 20
 SAMPLED_EXAMPLES = 512
 # Examples this near in y and x show one structure, in one layer or in several.
 SAME_PLACE_PX = 50
+
+
+def can_judge_familiarity(model: Model) -> bool:
+    """A learned encoder draws any tissue towards its examples, and disks do not tell tissues apart."""
+    return isinstance(model.describer.network, Trunk)
 
 
 def example_spacing(model: Model) -> float:
@@ -27,5 +32,5 @@ def example_spacing(model: Model) -> float:
 def familiarity(spacing: float, total_strangeness: float, candidates: int) -> float:
     """About 1 where candidates lie as near to the examples as those do to each other; less where farther."""
     if candidates < MIN_CANDIDATES:
-        return np.nan
+        return math.nan
     return round(spacing * candidates / max(total_strangeness, 1e-9), 2)

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from synapse_detect.batch.familiarity import example_spacing, familiarity
+from synapse_detect.batch.familiarity import can_judge_familiarity, example_spacing, familiarity
 from synapse_detect.batch.journal import Journal
 from synapse_detect.batch.volumes import ROWS_AT_ONCE, SynapseTable, VolumeLinker, is_volume
 from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
@@ -77,7 +77,8 @@ def write_results(
     layers = select_layers(
         model, images, whole_layers(itertools.chain.from_iterable(map(journal.read, scored)))
     )
-    spacing, rows = example_spacing(model), []
+    spacing = example_spacing(model) if can_judge_familiarity(model) else math.nan
+    rows = []
     with ExitStack() as stack:
         detections = stack.enter_context(_open_table(folder / DETECTIONS))
         synapses = None

@@ -9,7 +9,15 @@ import pandas as pd
 import pytest
 import tifffile
 
-from synapse_detect import Detector, ImageOptions, __version__, detect_to_folder, open_images, read_marks
+from synapse_detect import (
+    Detector,
+    ImageOptions,
+    Settings,
+    __version__,
+    detect_to_folder,
+    open_images,
+    read_marks,
+)
 from synapse_detect.batch.familiarity import UNFAMILIAR_BELOW, example_spacing
 from synapse_detect.io.files import unescape_cell
 from synapse_detect.scoring import plan_tiles
@@ -50,11 +58,7 @@ def test_summary(unbroken):
     assert summary["tissue_um2"].to_dict() == pytest.approx(areas_um2, rel=0.02)
     assert summary["profiles_per_um2"]["=flat.tif"] == pytest.approx(counts["=flat.tif"] / 16.2, rel=0.02)
     assert summary["synapses_per_um3"].dropna().index.tolist() == ["stack.tif"]
-    assert summary["familiarity"].isna().to_dict() == {
-        "stack.tif": False,
-        "=flat.tif": False,
-        "blank.tif": True,
-    }
+    assert summary["familiarity"].isna().all()
     assert b"\n'=flat.tif," in unbroken["summary.csv"]
 
 
@@ -143,10 +147,23 @@ def test_example_spacing_against_a_plain_search(detector):
     assert example_spacing(detector.model) == pytest.approx(np.mean(nearest), rel=0.02)
 
 
+def test_unfamiliar_tissue_gets_a_warning(run_cli, detector, model_path, images, tmp_path, monkeypatch):
+    monkeypatch.setattr("synapse_detect.batch.results.can_judge_familiarity", lambda model: True)
+    blocks = detector.score(open_images(images / "stack.tif"))
+    strangeness = np.concatenate([block.candidates["strangeness"] for block in blocks]).mean()
+    for figure in (0.8, 1.0):
+        spacing = figure * strangeness
+        monkeypatch.setattr("synapse_detect.batch.results.example_spacing", lambda model, s=spacing: s)
+        out = tmp_path / str(figure)
+        code, _, err = run_cli("detect", model_path, images / "stack.tif", images / "blank.tif", "-o", out)
+        assert (code, "stack.tif is unfamiliar" in err) == (0, figure < 1)
+        assert pd.read_csv(out / "summary.csv")["familiarity"].fillna(-1).tolist() == [figure, -1]
+
+
 @pytest.mark.parametrize(("home", "away"), [("vnc", "epfl"), ("epfl", "vnc")])
 def test_familiarity_separates_real_tissues(reference_data, home, away, run_cli, tmp_path):
     data = reference_data / "data"
-    Detector.fit(data / home / "a", data / home / "a.csv").save(tmp_path / "model")
+    Detector.fit(data / home / "a", data / home / "a.csv", Settings(threshold=0.5)).save(tmp_path / "model")
     for name in (home, away):
         _, _, err = run_cli("detect", tmp_path / "model", data / name / "b", "-o", tmp_path / name)
         figure = pd.read_csv(tmp_path / name / "summary.csv")["familiarity"].median()

@@ -175,7 +175,7 @@ def test_bad_images_are_named_and_the_others_finish(run_cli, model_path, tissue,
     command = ("detect", model_path, folder, "-o", out, "--tile-size", 100)
     code, _, err = run_cli(*command)
     assert code == 1
-    assert [Path(line.split(": ")[1]).name for line in err.splitlines() if "Error" in line] == [
+    assert [Path(line.split(": ")[1]).name for line in err.splitlines()] == [
         "cut.tif",
         "late.tif",
     ]

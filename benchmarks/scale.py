@@ -1,0 +1,176 @@
+"""Memory and time on a huge mosaic and a deep stack, and runs that are killed, through the command line.
+
+    SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.scale [--model FILE]
+
+The images are real texture, mirrored over and over. They measure cost, not accuracy. Needs Linux.
+"""
+
+import argparse
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tifffile
+
+from synapse_detect import open_images
+from synapse_detect.io.images import Image
+
+TIFF_TILE_PX = 512
+GROWTH = 10
+COMMAND = (sys.executable, "-m", "synapse_detect")
+
+
+class Measured(NamedTuple):
+    wall_s: float
+    peak_mb: float
+    said: str
+
+
+def write_image(path: Path, source: Image, layers: int, side_px: int) -> Path:
+    """A tiled TIFF in which `source` is mirrored along all three axes."""
+    texture = np.stack([source.read(z) for z in range(source.shape[0])])
+
+    def mirrored(axis: int, start: int, count: int) -> np.ndarray:
+        size = texture.shape[axis]
+        index = np.arange(start, start + count) % (2 * size)
+        return np.minimum(index, 2 * size - 1 - index)
+
+    def tiles() -> Iterator[np.ndarray]:
+        for z in mirrored(0, 0, layers):
+            for top in range(0, side_px, TIFF_TILE_PX):
+                band = texture[z, mirrored(1, top, TIFF_TILE_PX)]
+                for left in range(0, side_px, TIFF_TILE_PX):
+                    yield band.take(mirrored(2, left, TIFF_TILE_PX), 1)
+
+    sizes_nm = {"X": source.pixel_size_nm, "Y": source.pixel_size_nm, "Z": source.section_thickness_nm}
+    metadata: dict[str, object] = {"axes": "ZYX"}
+    for axis, size_nm in sizes_nm.items():
+        metadata |= {f"PhysicalSize{axis}": size_nm, f"PhysicalSize{axis}Unit": "nm"}
+    shape, tile = (layers, side_px, side_px), (TIFF_TILE_PX, TIFF_TILE_PX)
+    tifffile.imwrite(
+        path, tiles(), shape=shape, dtype=texture.dtype, tile=tile, bigtiff=True, ome=True, metadata=metadata
+    )
+    return path
+
+
+def start(model: Path, image: Path, folder: Path) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        [*COMMAND, "detect", model, image, "-o", folder], stdout=subprocess.PIPE, text=True
+    )
+
+
+def detect(model: Path, image: Path, folder: Path) -> Measured:
+    started, peak_kb = time.perf_counter(), 0
+    with start(model, image, folder) as process:
+        while process.poll() is None:
+            # The child's rusage would include the memory of this process.
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak_kb = max([peak_kb, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+            time.sleep(0.02)
+        said = process.communicate()[0]
+    if process.returncode:
+        sys.exit(f"detect failed on {image}")
+    return Measured(time.perf_counter() - started, peak_kb * 1024 / 1e6, said)
+
+
+def measure_growth(name: str, sizes: list[tuple[int, int]], model: Path, source: Image, folder: Path) -> None:
+    runs = []
+    for layers, side_px in sizes:
+        image = write_image(folder / f"{layers}x{side_px}.tif", source, layers, side_px)
+        run, mpx = detect(model, image, image.with_suffix("")), layers * side_px**2 / 1e6
+        image.unlink()
+        runs.append(run)
+        print(
+            f"{name}, {layers} × {side_px}² px: {run.wall_s:.1f} s, "
+            f"{mpx / run.wall_s:.0f} Mpx/s with start-up, peak {run.peak_mb:.0f} MB"
+        )
+    small, large = runs
+    print(
+        f"{name}, {GROWTH} × the pixels: {large.wall_s / small.wall_s:.1f} × the time, "
+        f"{large.peak_mb / small.peak_mb:.2f} × the memory"
+    )
+
+
+def visible_files(folder: Path) -> dict[Path, bytes]:
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+def wait_for_work(process: subprocess.Popen[str], folder: Path) -> float:
+    """The time at which the start-up ended."""
+    while not (folder / "UNFINISHED.txt").exists() and process.poll() is None:
+        time.sleep(0.005)
+    return time.perf_counter()
+
+
+def measure_kills(count: int, model: Path, image: Path, folder: Path) -> None:
+    """Work redone is the time that a killed run worked, less that which it saved the next run."""
+    with start(model, image, folder / "unbroken") as process:
+        begun = wait_for_work(process, folder / "unbroken")
+        while not (folder / "unbroken/run.json").exists() and process.poll() is None:
+            time.sleep(0.005)
+        work_s = time.perf_counter() - begun
+        process.communicate()
+    expected, total_mpx = visible_files(folder / "unbroken"), np.prod(open_images(image)[0].shape) / 1e6
+    moments, redone_s, same, stopped, resumed = random.Random(0), [], 0, 0, 0
+    for number in range(count):
+        out, worked_s = folder / f"killed-{number}", moments.uniform(0, work_s)
+        with start(model, image, out) as process:
+            wait_for_work(process, out)
+            time.sleep(worked_s)
+            process.kill()
+        stopped += not (out / "run.json").exists()
+        reused = re.search(r"reused ([\d,.]+) Mpx", detect(model, image, out).said)
+        reused_mpx = float(reused[1].replace(",", "")) if reused else 0
+        resumed += reused_mpx > 0
+        redone_s.append(max(0, worked_s - work_s * reused_mpx / total_mpx))
+        same += visible_files(out) == expected
+    print(f"{count} kills in {work_s:.1f} s of work, {stopped} before its end; {resumed} reused work")
+    print(f"{same} ended with the files of an unbroken run")
+    print(f"work redone: median {np.median(redone_s):.1f} s, most {max(redone_s):.1f} s")
+    if same < count:
+        sys.exit("a resumed run ended with other files")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--model", type=Path, help="by default, one is trained on vnc's half a")
+    parser.add_argument("--mosaic-side", type=int, default=32_768, help="0 skips the mosaic")
+    parser.add_argument("--layers", type=int, default=1000, help="of the stack; 0 skips it")
+    parser.add_argument("--layer-side", type=int, default=1024)
+    parser.add_argument("--kills", type=int, default=20, help="0 skips them")
+    parser.add_argument("--kill-side", type=int, default=10_000, help="of the three layers that are killed")
+    options = parser.parse_args()
+    if not (reference := os.environ.get("SYNAPSE_DETECT_REFERENCE_DATA")):
+        parser.error("set SYNAPSE_DETECT_REFERENCE_DATA to the folder that holds data/vnc")
+    vnc = Path(reference) / "data/vnc"
+    (source,) = open_images(vnc / "unmarked.tif")
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        model = options.model or folder / "model.safetensors"
+        if options.model is None:
+            subprocess.run([*COMMAND, "train", vnc / "a", "--marks", vnc / "a.csv", "-o", model], check=True)
+        warm_up = detect(model, write_image(folder / "small.tif", source, 1, TIFF_TILE_PX), folder / "warm")
+        print(f"start-up, on one small image: {warm_up.wall_s:.1f} s, peak {warm_up.peak_mb:.0f} MB")
+        if side_px := options.mosaic_side:
+            measure_growth("mosaic", [(1, round(side_px / GROWTH**0.5)), (1, side_px)], model, source, folder)
+        if layers := options.layers:
+            sizes = [(count, options.layer_side) for count in (max(1, layers // GROWTH), layers)]
+            measure_growth("stack", sizes, model, source, folder)
+        if options.kills:
+            image = write_image(folder / "killed.tif", source, 3, options.kill_side)
+            measure_kills(options.kills, model, image, folder)
+
+
+if __name__ == "__main__":
+    main()
