@@ -65,20 +65,21 @@ class LabelSettings(Frozen):
 
 
 class EncoderSettings(Frozen):
-    patch_px: int = Field(28, ge=16, le=128, description="Side of the patch")
+    patch_px: int = Field(24, ge=16, le=128, description="Side of the patch")
     nm_per_px: float = Field(18.0, gt=0, description="Scale of the patch")
     width: int = Field(16, ge=1, le=256, description="Channels of the first convolution; the rest have twice")
     depth: int = Field(3, ge=2, le=8, description="Convolutions")
-    steps: int = Field(1000, ge=1, description="Training steps of 64 patches")
+    steps: int = Field(900, ge=1, description="Training steps of 64 patches")
 
 
 class FirstPassSettings(Frozen):
     enabled: bool = Field(True, description="Without it, every candidate gets the full features")
     encoder: EncoderSettings = EncoderSettings()
-    mark_recall: float = Field(
-        0.97, gt=0, le=1, description="The share of training marks that sets the cut-off"
-    )
-    margin: float = Field(5.0, description="How far below those marks the cut-off lies, in log-odds")
+    mark_recall: float = Field(0.8, gt=0, le=1, description="The share of training marks to find")
+    passed: float = Field(6.0, ge=1, description="Candidates passed on, per candidate needed to find them")
+    described: float = Field(2.0, ge=0, description="The same for full features; the rest get an estimate")
+    views: int = Field(4, ge=1, le=8, description="Views that it averages for the candidates that it passes")
+    same_within_nm: float = Field(100.0, ge=0, description="Of candidates that point here, one is passed")
     weight: float = Field(0.5, ge=0, description="Spread of its score among the features, which have 1.4")
     recentre: bool = Field(True, description="Move each detection to where the encoder expects the mark")
 
@@ -94,19 +95,19 @@ class FeatureSettings(Frozen):
     disk_px: int = Field(35, ge=3, le=129, description="Disk: pixels across")
     rotations: int = Field(8, ge=1, le=36, description="Disk: rotations at which examples are stored")
     components: int = Field(31, ge=1, description="Principal components beside the discriminant")
-    regularisation: float = Field(100.0, gt=0, description="Penalty on the discriminant: 1 / C")
+    regularisation: float = Field(50.0, gt=0, description="Penalty on the discriminant: 1 / C")
 
 
 class ClassifySettings(Frozen):
     k: int = Field(9, ge=1, le=1024, description="Nearest neighbours")
     rule: Literal["distance", "vote"] = Field("distance", description="How neighbours become a score")
-    pool_per_synapse: float = Field(6.0, gt=0, description="Background described per synapse example")
-    kept_per_synapse: float = Field(3.0, gt=0, description="Background kept per synapse example, by k-means")
+    pool_per_synapse: float = Field(3.0, gt=0, description="Background described per synapse example")
+    kept_per_synapse: float = Field(2.0, gt=0, description="Background kept per synapse example, by k-means")
 
 
 class SelectSettings(Frozen):
     same_within_nm: float = Field(50.0, ge=0, description="A weaker candidate this near is the same profile")
-    distinct_beyond_nm: float = Field(350.0, gt=0, description="One this far keeps its whole score")
+    distinct_beyond_nm: float = Field(300.0, gt=0, description="One this far keeps its whole score")
     agreement_weight: float = Field(
         0.5, ge=0, lt=1, description="Share of the score from neighbouring layers"
     )
@@ -172,7 +173,10 @@ def _merge(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
-    "fast": {"features": {"views": 1, "patch_px": 33, "nm_per_px": 9}, "first_pass": {"margin": 3.5}},
+    "fast": {
+        "features": {"views": 1, "patch_px": 33, "nm_per_px": 9},
+        "first_pass": {"passed": 4, "described": 0},
+    },
     "classic": {
         "smooth": {"nm_per_px": 9},
         "cluster": {"method": "farthest-point"},

@@ -1,6 +1,7 @@
 """All that is learned from marks, and how it scores candidates."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from synapse_detect.stages.features.trunk import Trunk
 from synapse_detect.stages.layers import Scene
 from synapse_detect.stages.normalise import LIMIT
 from synapse_detect.stages.orient import membrane_angles
+from synapse_detect.stages.select import gap_to_better
 
 PICTURE_PX, PICTURE_NM_PER_PX = 72, 9.0
 
@@ -30,6 +32,7 @@ class Sites(NamedTuple):
     log_odds: Tensor
     centres: Tensor
     """(m, 3) where the synapse would be marked."""
+    embedding: Tensor
 
     def take(self, index: Tensor) -> "Sites":
         return Sites(*(values[index] for values in self))
@@ -60,14 +63,18 @@ class Describer:
     network: Trunk | Encoder | None = None
     projection: Projection | None = None
     log_odds_gain: float = 0.0
+    estimator: Tensor | None = None
+    """The affine map from the first pass's embedding to the vector that full features would give."""
 
-    def look(self, scene: Scene, points: Tensor) -> Sites:
-        angles = membrane_angles(points, scene.smoothed)
+    def look(self, scene: Scene, points: Tensor, angles: Tensor | None = None, views: int = 0) -> Sites:
+        """The first pass's verdict on (m, 3) points, by default from all of its views."""
+        angles = membrane_angles(points, scene.smoothed) if angles is None else angles
         if self.first_pass is None:
-            return Sites(points, angles, torch.zeros_like(angles), points)
-        log_odds, to_mark_nm, _ = self.first_pass(scene, points, angles)
+            return Sites(points, angles, torch.zeros_like(angles), points, points[:, :0])
+        verdict = self.first_pass(scene, points, angles, views or self.settings.first_pass.views)
+        log_odds, to_mark_nm, embedding = verdict
         centres = points + F.pad(to_mark_nm, (1, 0)) if self.settings.first_pass.recentre else points
-        return Sites(points, angles, log_odds, centres)
+        return Sites(points, angles, log_odds, centres, embedding)
 
     @property
     def uses_disks(self) -> bool:
@@ -99,14 +106,37 @@ class Describer:
 class Model:
     describer: Describer
     max_brightness: float
-    min_log_odds: float
+    passed_log_odds: float
+    described_log_odds: float
     examples: Examples
     image_names: tuple[str, ...]
 
     def screen(self, scene: Scene, candidates: Tensor) -> Sites:
-        """The candidates that the first pass lets through."""
-        sites = self.describer.look(scene, candidates)
-        return sites.take((sites.log_odds >= self.min_log_odds).nonzero()[:, 0])
+        """The candidates that the first pass lets through: one view of all, then more of the better ones."""
+        sites = self.describer.look(scene, candidates, views=1)
+        if self.describer.first_pass is None:
+            return sites
+        passed = (sites.log_odds >= self.passed_log_odds).nonzero()[:, 0]
+        sites = self.describer.look(scene, sites.points[passed], sites.angles[passed])
+        radius_nm = self.describer.settings.first_pass.same_within_nm
+        return sites.take(
+            (gap_to_better(sites.centres, sites.log_odds, radius_nm) > radius_nm).nonzero()[:, 0]
+        )
+
+    def is_described(self, sites: Sites) -> Tensor:
+        return sites.log_odds >= self.described_log_odds
+
+    def vectors(self, sites: Sites, features: Callable[[Sites], Tensor]) -> Tensor:
+        """(m, d). The costly `features` serve the promising sites; the long shots get an estimate."""
+        describer = self.describer
+        if describer.estimator is None:
+            return describer.vectors(features(sites), sites)
+        vectors = (F.pad(sites.embedding, (0, 1), value=1).double() @ describer.estimator).float()
+        promising = self.is_described(sites).nonzero()[:, 0]
+        if len(promising):
+            sites = sites.take(promising)
+            vectors[promising] = describer.vectors(features(sites), sites)
+        return vectors
 
     def neighbours(self, vectors: Tensor, k: int) -> Neighbours:
         rotations = self.examples.vectors.shape[1]

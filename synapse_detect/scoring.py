@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -131,7 +132,7 @@ def _score_blocks(
         scene, find_keypoints(scene, settings, stages), model.max_brightness, settings, stages
     )
     sites = model.screen(scene, frames.in_cores(funnel.candidates))
-    vectors = describer.vectors(describer.features(scene, sites), sites)
+    vectors = model.vectors(sites, partial(describer.features, scene))
     columns = [sites.points[:, 0], frames.in_image_nm(sites.centres), classify(model, vectors)]
     rows = torch.column_stack(columns).cpu().numpy()
 

@@ -20,7 +20,8 @@ def pack(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "settings": describer.settings.model_dump(),
         "swapped_stages": describer.stages.swapped(),
         "max_brightness": model.max_brightness,
-        "min_log_odds": model.min_log_odds,
+        "passed_log_odds": model.passed_log_odds,
+        "described_log_odds": model.described_log_odds,
         "log_odds_gain": describer.log_odds_gain,
         "image_names": list(model.image_names),
     }
@@ -28,6 +29,7 @@ def pack(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "first_pass": describer.first_pass.weights if describer.first_pass else {},
         "network": describer.network.weights if describer.network else {},
         "projection": describer.projection._asdict() if describer.projection else {},
+        "estimator": {} if describer.estimator is None else {"weight": describer.estimator},
         "examples": model.examples._asdict(),
     }
     arrays = {
@@ -58,8 +60,14 @@ def unpack(
         network,
         Projection(**groups["projection"]) if "projection" in groups else None,
         record["log_odds_gain"],
+        groups.get("estimator", {}).get("weight"),
     )
     examples = Examples(**groups["examples"])
     return Model(
-        describer, record["max_brightness"], record["min_log_odds"], examples, tuple(record["image_names"])
+        describer,
+        record["max_brightness"],
+        record["passed_log_odds"],
+        record["described_log_odds"],
+        examples,
+        tuple(record["image_names"]),
     )

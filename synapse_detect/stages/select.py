@@ -44,10 +44,15 @@ def suppress(points: Tensor, scores: Tensor, settings: SelectSettings) -> Tensor
     One radius would either split long synapses or merge close ones. Fading leaves a strong second candidate
     above the threshold, and the tail of a long cleft below it.
     """
-    weaker, better = kernels.neighbours_within(points, points, settings.distinct_beyond_nm)
-    is_better = (scores[better] > scores[weaker]) | (scores[better] == scores[weaker]) & (better < weaker)
-    gap_nm = (points[weaker] - points[better]).norm(dim=1)
+    gap_nm = gap_to_better(points, scores, settings.distinct_beyond_nm)
     fade_nm = max(settings.distinct_beyond_nm - settings.same_within_nm, 1e-6)
-    kept = ((gap_nm - settings.same_within_nm) / fade_nm).where(is_better, 1)
-    kept = torch.ones_like(scores).scatter_reduce_(0, weaker, kept, "amin")
+    kept = ((gap_nm - settings.same_within_nm) / fade_nm).clamp(max=1)
     return torch.where(kept > 0, scores * kept, -1)
+
+
+def gap_to_better(points: Tensor, scores: Tensor, radius_nm: float) -> Tensor:
+    """(m,) distance to the nearest point with a better score, or inf if none lies within `radius_nm`."""
+    weaker, better = kernels.neighbours_within(points, points, max(radius_nm, 1e-3))
+    is_better = (scores[better] > scores[weaker]) | (scores[better] == scores[weaker]) & (better < weaker)
+    gap_nm = (points[weaker] - points[better]).norm(dim=1).where(is_better, torch.inf)
+    return torch.full_like(scores, torch.inf).scatter_reduce_(0, weaker, gap_nm, "amin")

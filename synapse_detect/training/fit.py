@@ -11,11 +11,12 @@ from torch.nn import functional as F
 
 from synapse_detect import kernels
 from synapse_detect.chain import Funnel, find_candidates
+from synapse_detect.config import FirstPassSettings
 from synapse_detect.errors import InputError
 from synapse_detect.model import Describer, Examples, Model, Sites, pictures
 from synapse_detect.stages.classify import condense
 from synapse_detect.stages.features.encoder import Encoder, Lesson
-from synapse_detect.stages.features.projection import Projection, discriminant_scores
+from synapse_detect.stages.features.projection import Projection, discriminant_scores, ridge_regression
 from synapse_detect.stages.features.trunk import Trunk
 from synapse_detect.stages.filter import brightness_limit
 from synapse_detect.stages.label import looks_unmarked, nearest_within
@@ -68,13 +69,11 @@ class Fitter:
             network = Encoder.fit(scene, lesson, settings.features.encoder, doubts, settings.seed + 1)
             describer = replace(describer, network=network)
 
-        sites = describer.look(scene, lesson.points)
-        at_marks = sites.log_odds[lesson.is_synapse & is_users]
-        min_log_odds = (
-            float(at_marks.quantile(1 - settings.first_pass.mark_recall)) - settings.first_pass.margin
-        )
-        describer, examples, names = self._examples(describer, lesson, sites, is_users)
-        return Fit(Model(describer, max_brightness, min_log_odds, examples, names), funnel)
+        sites = describer.look(scene, lesson.points, lesson.angles, views=1)
+        at_marks, at_candidates = sites.log_odds[lesson.is_synapse & is_users], sites.log_odds[~is_users]
+        passed, described = cut_offs(at_marks, at_candidates, settings.first_pass)
+        describer, examples, names = self._examples(describer, lesson, sites.log_odds, is_users)
+        return Fit(Model(describer, max_brightness, passed, described, examples, names), funnel)
 
     def _lesson(
         self, candidates: Tensor, converged_marks: Tensor, is_used: Tensor, held_out: Sequence[Box]
@@ -106,16 +105,17 @@ class Fitter:
         return Lesson(points[keep], angles, *(field[keep] for field in fields)), is_users[keep]
 
     def _examples(
-        self, describer: Describer, lesson: Lesson, sites: Sites, is_users: Tensor
+        self, describer: Describer, lesson: Lesson, log_odds: Tensor, is_users: Tensor
     ) -> tuple[Describer, Examples, tuple[str, ...]]:
         """Describe the synapses and a pool of background, fit the projection, and condense the background."""
         material, settings = self.material, self.material.settings
         is_certain = lesson.is_synapse | is_users
         certain = is_certain.nonzero()[:, 0]
         synapses = int(lesson.is_synapse.sum())
-        pool = self._background_pool(lesson.is_background & ~is_certain, sites.log_odds, synapses)
+        pool = self._background_pool(lesson.is_background & ~is_certain, log_odds, synapses)
         chosen = torch.cat([certain, pool])
-        features = self.features(describer, sites.take(chosen))
+        sites = describer.look(material.scene, lesson.points[chosen], lesson.angles[chosen])
+        features = self.features(describer, sites)
 
         if settings.label.doubt_unmarked and not describer.uses_disks:
             # Unmarked synapses in the background drag each other's scores down, so the doubt is repeated.
@@ -124,15 +124,18 @@ class Fitter:
                 scores = discriminant_scores(features, is_synapse, 10 * settings.features.regularisation)
                 trusted = is_certain[chosen] | ~looks_unmarked(scores[is_synapse], scores)
                 if (trusted & ~is_synapse).sum() >= (~is_synapse).sum() / 2:
-                    chosen, features = chosen[trusted], features[trusted]
+                    chosen, features, sites = chosen[trusted], features[trusted], sites.take(trusted)
 
-        sites, is_synapse = sites.take(chosen), lesson.is_synapse[chosen]
+        is_synapse = lesson.is_synapse[chosen]
         if not describer.uses_disks:
             describer = replace(describer, projection=Projection.fit(features, is_synapse, settings.features))
         if describer.first_pass is not None:
             spread = (describer.vectors(features, sites).var(0).sum() / 2).sqrt()
             gain = settings.first_pass.weight * spread / sites.log_odds.std().clamp(min=1e-6)
             describer = replace(describer, log_odds_gain=float(gain))
+            if not describer.uses_disks:
+                estimator = ridge_regression(sites.embedding, describer.vectors(features, sites))
+                describer = replace(describer, estimator=estimator)
 
         wanted = max(round(settings.classify.kept_per_synapse * synapses), MIN_BACKGROUND_POOL // 2)
         condensed = condense(describer.vectors(features, sites)[len(certain) :], wanted, settings.seed)
@@ -177,3 +180,19 @@ class Fitter:
                 torch.cuda.current_stream().synchronize()  # Other threads read these on their own streams.
             self._known = all_keys, all_features
         return all_features[torch.searchsorted(all_keys, keys)]
+
+
+def cut_offs(at_marks: Tensor, at_candidates: Tensor, settings: FirstPassSettings) -> list[float]:
+    """The log-odds needed to be passed and to be described, from those at training marks and candidates.
+
+    New synapses score lower than those that the encoder learned. How much lower in log-odds depends on the
+    training, so the allowance is made in the number of candidates.
+    """
+    typical = at_marks.quantile(1 - settings.mark_recall)
+    needed = max(int((at_candidates >= typical).sum()), len(at_marks))
+    # The two ends stand for none and all.
+    ranked = F.pad(F.pad(at_candidates.sort(descending=True).values, (1, 0), value=1e9), (0, 1), value=-1e9)
+    return [
+        float(ranked[min(round(needed * share), len(ranked) - 1)])
+        for share in (settings.passed, settings.described)
+    ]

@@ -1,5 +1,6 @@
 """Detect in a fold that a model has not seen, and judge the detections."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ class HeldOut(NamedTuple):
         # Candidates just outside the box compete with those inside, as they would in a whole image.
         is_near = box.holds(material.to_global(candidates), material.settings.select.distinct_beyond_nm)
         sites = fit.model.screen(material.scene, candidates[is_near])
-        vectors = describer.vectors(fitter.features(describer, sites), sites)
+        vectors = fit.model.vectors(sites, partial(fitter.features, describer))
         return cls(material, box, sites, fit.model.neighbours(vectors, largest_k))
 
     def counts(self, global_points: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from synapse_detect import kernels
 
 MATCH_RADIUS_NM = 200.0
 THRESHOLD_SMOOTHING = 0.04
+NEARLY_BEST = 0.96
 
 
 def match(
@@ -68,8 +69,10 @@ class Ranking(NamedTuple):
         }
 
     def best_threshold(self) -> float:
-        """Where F1 peaks, on a curve smoothed so that no single detection decides."""
+        """The middle of the peak of F1, on a curve smoothed so that no single detection decides."""
         thresholds = np.linspace(0.02, 0.98, 97)
         accepted = (1 + np.tanh((self.scores - thresholds[:, None]) / (2 * THRESHOLD_SMOOTHING))) / 2
         f1 = accepted @ self.is_hit / (accepted.sum(1) + max(self.marks, 1))
-        return round(float(thresholds[f1.argmax()]), 2) if self.is_hit.any() else 0.5
+        if not self.is_hit.any():
+            return 0.5
+        return round(float(np.median(thresholds[f1 >= f1.max() * NEARLY_BEST])), 2)

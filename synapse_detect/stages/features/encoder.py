@@ -18,8 +18,8 @@ EMBEDDING = 32
 SHIFT_UNIT_NM = 100.0
 SYNAPSES_PER_STEP, FRINGE_PER_STEP, BACKGROUND_PER_STEP = 16, 6, 42
 STEPS_PER_ROUND = 20
-LEARNING_RATE, WEIGHT_DECAY, SHIFT_LOSS_WEIGHT = 6e-3, 0.05, 0.3
-JITTER_NM, JITTER_RAD, JITTER_SCALE, JITTER_BRIGHTNESS = 25.0, 0.25, 0.1, 0.12
+LEARNING_RATE, WEIGHT_DECAY, SHIFT_LOSS_WEIGHT = 8e-3, 0.05, 0.3
+JITTER_NM, JITTER_RAD, JITTER_SCALE, JITTER_BRIGHTNESS, JITTER_GAMMA = 22.0, 0.22, 0.14, 0.12, 0.04
 
 
 class Lesson(NamedTuple):
@@ -148,14 +148,17 @@ def _jittered(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """(steps, batch) indices -> their patches, turns and shifts to the mark, each led by those two axes."""
     index = drawn.flatten()
-    noise = torch.randn(8, len(index), generator=random, device=index.device)
-    move_y, move_x, tilt, half_turn, mirror, zoom, gain, offset = noise
+    noise = torch.randn(10, len(index), generator=random, device=index.device)
+    move_y, move_x, tilt, half_turn, mirror, zoom_across, zoom_along, gain, offset, gamma = noise
     move_nm = torch.stack([move_y, move_x], 1) * JITTER_NM
     turns = turn(lesson.angles[index] + tilt * JITTER_RAD + math.pi * (half_turn > 0), mirror.sign())
-    turns *= (zoom * JITTER_SCALE).exp()[:, None, None]
+    # A cleft that is cut at a slant is wider, but no longer.
+    turns *= (torch.stack([zoom_across, zoom_along], 1) * JITTER_SCALE).exp()[:, :, None]
     centres = lesson.points[index] + F.pad(move_nm, (1, 0))
     patches = scene.patches(centres, settings.patch_px, settings.nm_per_px, turns)
-    patches *= (gain * JITTER_BRIGHTNESS).exp()[:, None, None]
+    patches *= (gain * JITTER_BRIGHTNESS).exp()[:, None, None] + (gamma * JITTER_GAMMA)[
+        :, None, None
+    ] * patches
     patches += (offset * JITTER_BRIGHTNESS)[:, None, None]
     to_mark_nm = lesson.to_mark_nm[index] - move_nm
     return (

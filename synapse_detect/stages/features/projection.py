@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from synapse_detect.config import FeatureSettings
 
 NEWTON_STEPS = 8
+RIDGE = 1e-3
 
 
 class Projection(NamedTuple):
@@ -57,3 +58,11 @@ def logistic_regression(features: Tensor, truth: Tensor, regularisation: float) 
         hessian = (design.T * (balance * probability * (1 - probability))) @ design + penalty.diag()
         weights -= torch.linalg.solve(hessian, gradient)
     return weights
+
+
+def ridge_regression(inputs: Tensor, targets: Tensor) -> Tensor:
+    """(m, a) and (m, b) -> (a + 1, b) float64 weights, the intercepts last, under a slight penalty."""
+    design = F.pad(inputs, (0, 1), value=1).double()
+    gram = design.T @ design
+    gram.diagonal()[:-1] += RIDGE * gram.diagonal()[:-1].mean() + 1e-9
+    return torch.linalg.solve(gram, design.T @ targets.double())
