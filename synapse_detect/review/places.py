@@ -1,0 +1,66 @@
+"""Points in a list of images, alone or as tables with the columns image, z, y and x."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from synapse_detect.io.images import Image
+from synapse_detect.io.limits import MAX_LAYERS
+
+LAYER_GAP_NM = 1e5
+
+
+class Place(NamedTuple):
+    """As in `Marks`: `image` is an index into the images, and `z` a layer of that image."""
+
+    image: int
+    z: int
+    y: float
+    x: float
+
+    @classmethod
+    def of(cls, row: Any) -> "Place":
+        return cls(int(row.image), int(row.z), float(row.y), float(row.x))
+
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame([self])
+
+
+def nearest(
+    images: Sequence[Image], queries: pd.DataFrame, points: pd.DataFrame, radius_nm: float
+) -> np.ndarray:
+    """For each query, the position of the nearest point of its layer within `radius_nm`, or -1."""
+    sizes_nm = np.array([image.pixel_size_nm for image in images])
+
+    def in_nm(table: pd.DataFrame) -> np.ndarray:
+        image, z, y, x = table[list(Place._fields)].to_numpy(float).T
+        size_nm = sizes_nm[image.astype(int)]
+        return np.column_stack([(image * MAX_LAYERS + z) * LAYER_GAP_NM, y * size_nm, x * size_nm])
+
+    reach_nm = min(radius_nm, LAYER_GAP_NM / 2)
+    gaps_nm, found = KDTree(in_nm(points)).query(in_nm(queries), distance_upper_bound=reach_nm)
+    return np.where(gaps_nm < math.inf, found, -1)
+
+
+def by_number(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:
+    """File names and layers of files -> indices and layers of `images`. Other files get the index -1."""
+    starts = pd.DataFrame(
+        [
+            (name, number, first)
+            for number, image in enumerate(images)
+            for name, first in zip(image.volume_names, image.first_layers, strict=True)
+        ],
+        columns=["name", "number", "first"],
+    ).set_index("name")
+    found = starts.reindex(table["image"]).fillna({"number": -1, "first": 0}).to_numpy(int)
+    return table.assign(image=found[:, 0], z=table["z"].to_numpy(int) + found[:, 1])
+
+
+def by_name(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:
+    """The reverse of `by_number`."""
+    files = [images[number].locate(z) for number, z in zip(table["image"], table["z"], strict=True)]
+    return table.assign(image=[name for name, _ in files], z=[z for _, z in files])

@@ -1,0 +1,380 @@
+"""A review: marks, a model and its detections, kept in step."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from synapse_detect.chain import STANDARD_STAGES, Funnel, find_candidates, find_keypoints
+from synapse_detect.config import LabelSettings, Settings
+from synapse_detect.detector import Detector
+from synapse_detect.devices import choose_device
+from synapse_detect.errors import InputError
+from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
+from synapse_detect.io.files import PathLike, check_output, write_table
+from synapse_detect.io.images import Image, open_images
+from synapse_detect.io.marks import Marks, read_points_table
+from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
+from synapse_detect.progress import Progress, silent
+from synapse_detect.review.area import blocks_around, home_block, in_block, read_scene
+from synapse_detect.review.corrections import SAME_POINT_NM, Corrector, comes_from, origins_table
+from synapse_detect.review.notebook import Notebook, Notes, Origin
+from synapse_detect.review.order import informative_first
+from synapse_detect.review.places import Place, by_name, by_number, nearest
+from synapse_detect.review.scores import DETECTION_COLUMNS, Candidates
+from synapse_detect.training.matching import MATCH_RADIUS_NM
+
+SUFFIX = ".review.csv"
+SAME_SYNAPSE_NM = LabelSettings().synapse_within_nm
+# Missed synapses lie below the threshold, so the queue reaches down to this share of it.
+LOWEST_ASKED = 0.1
+
+
+class Neighbour(NamedTuple):
+    """A training example that resembles a detection."""
+
+    origin: Origin
+    distance: float
+    picture: np.ndarray
+    """A square of uint8 grey."""
+
+
+class _Engine(NamedTuple):
+    """Replaced as a whole, so that one thread can train or detect while another marks."""
+
+    corrector: Corrector | None = None
+    candidates: Candidates | None = None
+
+
+def default_review_path(image: Path, marks: Path | None) -> Path:
+    """Beside the marks, or else beside the image. The file of an earlier review stands for itself."""
+    source = (marks or image).resolve()
+    return source if source.name.endswith(SUFFIX) else source.with_name(source.stem + SUFFIX)
+
+
+class Review:
+    """Mark, train, detect, proofread and export. Each change is saved before the call returns.
+
+    Tables have the columns image, z, y and x of a `Place`. Only `results` names its images, as files do.
+
+    Args:
+        images: As for `Detector.fit`; use `open_images` to pass a pixel size.
+        path: The CSV file that receives the marks. If it exists, the review goes on from it.
+        marks: What a new review starts from. It is only read.
+        model: A `Detector` or its file; by default the one that this review last trained.
+        detections: The folder that `detect` wrote, or its table's file.
+        settings: For training; by default the model's.
+
+    Attributes:
+        threshold: The least score that counts as a detection.
+    """
+
+    def __init__(
+        self,
+        images: Any,
+        path: PathLike,
+        *,
+        marks: Any = None,
+        model: Detector | PathLike | None = None,
+        detections: PathLike | None = None,
+        mark_options: MarkOptions = DEFAULT_MARK_OPTIONS,
+        settings: Settings | None = None,
+        weights: Path | None = None,
+        device: str | torch.device = "auto",
+    ) -> None:
+        self.images, self.path = open_images(images), Path(path)
+        self.model_path = self.path.with_suffix(".trained.safetensors")
+        if self.path.suffix.lower() != ".csv":
+            raise InputError(f"{path}: is to hold marks; give a name that ends in .csv")
+        if detections is not None and Path(detections).is_dir():
+            detections = Path(detections, "detections.csv")
+        check_output(self.path, [detections] if detections else [], overwrite=True)
+        self._notebook = Notebook(self.path, self.images, [] if marks is None else marks, mark_options)
+        self._given = _read_detections(detections, self.images)
+        self._inputs = [
+            source for source in (marks, model, detections, self.path) if isinstance(source, str | Path)
+        ]
+        self._weights, self._device = weights, choose_device(device)
+        if model is None and self.was_resumed and self.model_path.exists():
+            model = self.model_path
+        if not isinstance(model, Detector | None):
+            model = Detector.load(model, self._device)
+        self.settings = settings or (model.settings if model else Settings())
+        self._engine = _Engine(Corrector(model, self.images) if model else None)
+        self.threshold = model.threshold if model else float(self._given["score"].to_numpy().min(initial=0.5))
+        self._skipped: list[Place] = []
+        self._latest: tuple[Notes, _Engine, pd.DataFrame] | None = None
+
+    @property
+    def marks(self) -> Marks:
+        return self._notebook.notes.marks
+
+    @property
+    def was_resumed(self) -> bool:
+        return self._notebook.was_resumed
+
+    @property
+    def has_model(self) -> bool:
+        return self._engine.corrector is not None
+
+    def mark(self, place: Place, is_synapse: bool = True) -> None:
+        """Add a point by hand, in place of one that is very near.
+
+        A layer's first synapse makes the whole layer count as fully marked, unless its image has a box.
+        """
+        regions, whole = self.marks.regions, self._whole_layer(place)
+        own = regions[regions["image"] == place.image]
+        has_box = (own[["y0", "x0", "y1", "x1"]] != whole[2:]).any(axis=None)
+        if is_synapse and not has_box and not _has_synapse(self.marks.points, place):
+            regions = _with_row(regions, whole)
+        self._notebook.change(place, self._points_with(place, is_synapse), regions)
+
+    def add_region(self, corner: Place, y: float, x: float) -> None:
+        """Say that every synapse is marked between two corners. It replaces the whole layer as a region."""
+        whole = self._whole_layer(corner)
+        low, high = np.sort([corner[2:], (y, x)], axis=0).round() + np.array([[0], [1]])
+        box = np.clip([*low, *high], 0, whole[4:] * 2)
+        if not (box[2:] > box[:2]).all():
+            raise InputError("the region lies outside the image; draw it on the tissue")
+        regions = self.marks.regions[(self.marks.regions != whole).any(axis=1)]
+        self._notebook.change(corner, regions=_with_row(regions, (*corner[:2], *box)))
+
+    def erase(self, place: Place) -> None:
+        """Delete the nearest point."""
+        points = self.marks.points
+        (found,) = nearest(self.images, place.table(), points, MATCH_RADIUS_NM)
+        if found < 0:
+            raise InputError("there is no mark here to erase")
+        points, regions = points.drop(index=found), self.marks.regions
+        if _has_synapse(self.marks.points, place) and not _has_synapse(points, place):
+            regions = regions[(regions != self._whole_layer(place)).any(axis=1)]
+        self._notebook.change(place, points, regions)
+
+    def erase_region(self, place: Place) -> None:
+        """Delete the regions around `place`."""
+        regions = self.marks.regions
+        boxes, at = regions.to_numpy(), np.add(place[2:], 0.5)
+        inside = ((boxes[:, :2] == place[:2]) & (boxes[:, 2:4] <= at) & (boxes[:, 4:] > at)).all(1)
+        if not inside.any():
+            raise InputError("there is no region here to erase")
+        if (boxes == self._whole_layer(place)).all() and _has_synapse(self.marks.points, place):
+            raise InputError("training needs one fully marked region; draw a box to replace this one")
+        self._notebook.change(place, regions=regions[~inside])
+
+    def accept(self, place: Place) -> None:
+        """Record a detection as a synapse. Unlike `mark`, it says nothing about the rest of its layer."""
+        self._notebook.change(place, self._points_with(place, True))
+
+    def reject(self, place: Place) -> None:
+        self._notebook.change(place, self._points_with(place, False))
+
+    def undo(self) -> Place | None:
+        """Take back the last change, and tell where it was."""
+        return self._notebook.undo()
+
+    def train(self, progress: Progress = silent) -> None:
+        """Train afresh on all marks, and save the model at `model_path`. Call `detect` next."""
+        corrector = self._engine.corrector
+        detector = Detector.fit(
+            self.images,
+            self.marks,
+            self.settings,
+            weights=self._weights,
+            stages=corrector.trained.model.describer.stages if corrector else STANDARD_STAGES,
+            device=self._device,
+            progress=progress,
+        )
+        detector.save(self.model_path)
+        self._engine, self.threshold = _Engine(Corrector(detector, self.images)), detector.threshold
+        self._given = self._given[:0]
+
+    def detect(self, around: Place | None = None, progress: Progress = silent) -> float:
+        """Detect in the images, or in as much around a place as stays quick. Gives the share covered."""
+        corrector = self._corrector()
+        blocks = blocks_around(self.images, around or Place(0, 0, 0, 0), corrector.trained.settings.blocks)
+        candidates = Candidates(corrector.trained, self.images, blocks, progress)
+        corrector.corrected(self._notebook.notes)  # Describing many new marks belongs with the slow work.
+        self._engine, self._skipped = _Engine(corrector, candidates), []
+        return sum(block.core_pixels for block in blocks) / sum(math.prod(im.shape) for im in self.images)
+
+    @property
+    def detector(self) -> Detector:
+        """The model with all corrections so far, at the present threshold."""
+        return replace(self._corrector().corrected(self._notebook.notes), threshold=self.threshold)
+
+    @property
+    def detections(self) -> pd.DataFrame:
+        """At any score, with the columns score and status: accepted, rejected or unreviewed."""
+        notes, engine = self._notebook.notes, self._engine
+        latest = self._latest
+        if latest is None or latest[0] is not notes or latest[1] is not engine:
+            latest = self._latest = notes, engine, self._score(notes, engine)
+        return latest[2]
+
+    def shown(self) -> pd.DataFrame:
+        """The detections that reach the threshold and are not rejected."""
+        found = self.detections
+        return found[(found["score"] >= self.threshold) & (found["status"] != "rejected")]
+
+    def detection_near(self, place: Place) -> Place | None:
+        shown = self.shown()
+        (found,) = nearest(self.images, place.table(), shown, MATCH_RADIUS_NM)
+        return Place.of(shown.iloc[found]) if found >= 0 else None
+
+    def score_at(self, place: Place) -> float | None:
+        detections = self.detections
+        (found,) = nearest(self.images, place.table(), detections, SAME_POINT_NM)
+        return float(detections["score"].iloc[found]) if found >= 0 else None
+
+    def queue(self) -> pd.DataFrame:
+        """The unreviewed detections and near misses, the most informative first."""
+        found = self.detections
+        is_asked = (found["status"] == "unreviewed") & (found["score"] >= LOWEST_ASKED * self.threshold)
+        return informative_first(self.images, found[is_asked], self.marks.points)
+
+    def next(self, skip: Place | None = None) -> Place | None:
+        """The head of the queue. Skipped places come again only after all others."""
+        if skip is not None:
+            self._skipped = [*(place for place in self._skipped if place != skip), skip]
+        turns = {place: turn for turn, place in enumerate(self._skipped, start=1)}
+        places = map(Place.of, self.queue().head(len(turns) + 1).itertuples())
+        return min(places, key=lambda place: turns.get(place, 0), default=None)
+
+    def explain(self, place: Place, count: int = 3) -> list[Neighbour]:
+        """The `count` nearest synapse examples, then as many of background. Each origin comes once."""
+        model, candidates = self.detector.model, self._engine.candidates
+        vector = candidates.vector_at(place) if candidates else None
+        if vector is None:
+            vector = self._corrector().describe([place])[0][:, 0]
+        found, origins = model.neighbours(vector, 16 * count), origins_table(model)
+        neighbours = []
+        for ids, distances in (found[:2], found[2:]):
+            rows = origins.iloc[ids[0].tolist()].assign(distance=distances[0].tolist())
+            for number, *origin, distance in rows.drop_duplicates(list(Origin._fields))[:count].itertuples():
+                neighbours.append(
+                    Neighbour(Origin(*origin), distance, model.examples.pictures[number].cpu().numpy())
+                )
+        return neighbours
+
+    def place_of(self, origin: Origin) -> Place | None:
+        """Where an example lies, if its image is open."""
+        place = Place.of(by_number(self.images, pd.DataFrame([origin])).iloc[0])
+        return place if place.image >= 0 else None
+
+    def remove_example(self, origin: Origin) -> None:
+        """Take an example out of the model, and the point that it came from out of the marks."""
+        origins = origins_table(self.detector.model)
+        if not (origins["is_synapse"] == origin.is_synapse)[~comes_from(origins, origin)].any():
+            raise InputError("this is the last example of its kind; mark others before you remove it")
+        points = self.marks.points
+        points = points[~comes_from(by_name(self.images, points), origin)]
+        self._notebook.change(self.place_of(origin), points, removed=(*self._notebook.notes.removed, origin))
+
+    def stage_points(self, place: Place) -> dict[str, np.ndarray]:
+        """For each stage, the (m, 2) y and x that are left after it in the block that holds `place`."""
+        detector = self._corrector().trained
+        model, settings, stages = detector.model, detector.settings, detector.model.describer.stages
+        scene, frames = read_scene(detector, self.images, home_block(self.images, place, settings.blocks))
+        keypoints = find_keypoints(scene, settings, stages)
+        funnel = find_candidates(scene, keypoints, model.max_brightness, settings, stages)
+        points = dict(zip(Funnel._fields, funnel, strict=True))
+        points["first pass"] = model.screen(scene, funnel.candidates).points
+        size_nm = self.images[place.image].pixel_size_nm
+        return {
+            name: frames.in_image_nm(frames.in_cores(part)).cpu().numpy() / size_nm - 0.5
+            for name, part in points.items()
+        }
+
+    def results(self) -> pd.DataFrame:
+        """The synapse marks, with a score of 1, and the unreviewed detections that reach the threshold."""
+        return by_name(self.images, self._results())
+
+    def export_paths(self, folder: PathLike) -> list[Path]:
+        """The table, the model, and each image's file in each export format."""
+        names = [
+            safe_file_name(image.name) + kind.suffix for image in self.images for kind in EXPORTS.values()
+        ]
+        return [Path(folder, name) for name in ("proofread.csv", "proofread.safetensors", *names)]
+
+    def export(self, folder: PathLike, overwrite: bool = False) -> None:
+        """Write `results` and, if there is one, the corrected model."""
+        table, model, *_ = paths = self.export_paths(folder)
+        for path in paths:
+            check_output(path, self._inputs, overwrite)
+        results = self._results()
+        write_table(by_name(self.images, results), table)
+        for number, image in enumerate(self.images):
+            for format_name in EXPORTS:
+                export_detections(format_name, results[results["image"] == number], image, folder)
+        if self.has_model:
+            self.detector.save(model)
+
+    def _results(self) -> pd.DataFrame:
+        points, found = self.marks.points, self.shown()
+        marked = points[points["is_synapse"]].assign(score=1.0, status="accepted")[found.columns]
+        others = found[found["status"] == "unreviewed"]
+        return pd.concat([marked, others]).sort_values(list(Place._fields), ignore_index=True)
+
+    def _score(self, notes: Notes, engine: _Engine) -> pd.DataFrame:
+        found = self._given
+        if engine.corrector and engine.candidates:
+            for block in engine.candidates.blocks if len(found) else ():
+                found = found[~in_block(found, block)]
+            live = engine.candidates.detections(engine.corrector.corrected(notes).model)
+            found = pd.concat([found, live], ignore_index=True)
+        points = notes.marks.points
+        is_rejected = nearest(self.images, found, points[~points["is_synapse"]], SAME_SYNAPSE_NM) >= 0
+        is_accepted = nearest(self.images, found, points[points["is_synapse"]], MATCH_RADIUS_NM) >= 0
+        return found.assign(
+            status=np.select([is_rejected, is_accepted], ["rejected", "accepted"], "unreviewed")
+        )
+
+    def _corrector(self) -> Corrector:
+        if self._engine.corrector is None:
+            raise InputError("there is no model yet; mark some synapses and train, or open one with --model")
+        return self._engine.corrector
+
+    def _whole_layer(self, place: Place) -> list[int]:
+        return [place.image, place.z, 0, 0, *self.images[place.image].shape[1:]]
+
+    def _points_with(self, place: Place, is_synapse: bool) -> pd.DataFrame:
+        shape = self.images[place.image].shape
+        if not all(-0.5 <= at <= size - 0.5 for at, size in zip(place[1:], shape, strict=True)):
+            raise InputError(f"z, y, x = {place.z}, {place.y:.0f}, {place.x:.0f} lies outside the image")
+        points = self.marks.points
+        others = points[nearest(self.images, points, place.table(), SAME_SYNAPSE_NM) < 0]
+        return _with_row(others, (*place, is_synapse))
+
+
+def _has_synapse(points: pd.DataFrame, layer: Place) -> bool:
+    return bool(((points["image"] == layer.image) & (points["z"] == layer.z) & points["is_synapse"]).any())
+
+
+def _with_row(table: pd.DataFrame, row: Sequence[Any]) -> pd.DataFrame:
+    return pd.concat([table, pd.DataFrame([row], columns=table.columns)])
+
+
+def _read_detections(path: PathLike | None, images: Sequence[Image]) -> pd.DataFrame:
+    """Those that lie in `images`. A run may have covered many more."""
+    if path is None:
+        return pd.DataFrame(columns=list(DETECTION_COLUMNS)).astype(DETECTION_COLUMNS)
+    table = read_points_table(path)
+    if "score" not in table:
+        raise InputError(f"{path}: has no score column; give the output of detect, or pass it as --marks")
+    found = by_number(images, table)
+    found = found[found["image"] >= 0].astype(DETECTION_COLUMNS)
+    if found.empty and not table.empty:
+        raise InputError(
+            f"{path}: names {table['image'][0]!r} but not {images[0].name!r}; "
+            "give the images that detect was given"
+        )
+    shapes = np.array([image.shape for image in images])[found["image"]]
+    at = found[["z", "y", "x"]].to_numpy()
+    if ((at < -0.5) | (at > shapes - 0.5)).any():
+        raise InputError(f"{path}: has detections outside the image; give the images that detect was given")
+    return found
