@@ -1,0 +1,177 @@
+"""The napari layers that show a review, one layer of one image at a time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import napari
+import numpy as np
+import pandas as pd
+
+from synapse_detect.review import Place, Review
+from synapse_detect.viewer.pyramid import Pyramid
+
+CLOSE_UP_NM = 2500
+POINT_STYLES: dict[str, dict[str, Any]] = {
+    "detections": {"size": 280, "border_color": "yellow", "face_color": "transparent", "border_width": 0.06},
+    "not synapses": {"size": 80, "face_color": "deepskyblue", "symbol": "x", "border_width": 0},
+    "marks": {"size": 55, "face_color": "red", "border_width": 0},
+    "current": {
+        "size": 520,
+        "border_color": "magenta",
+        "face_color": "transparent",
+        "symbol": "square",
+        "border_width": 0.035,
+    },
+}
+"""Sizes are in nanometres."""
+STAGE_COLOURS = ("violet", "cyan", "springgreen", "orange", "white")
+
+
+class Canvas:
+    """Its layers are only pictures. All changes go through the review."""
+
+    def __init__(self, viewer: napari.Viewer, review: Review) -> None:
+        self.viewer, self.review = viewer, review
+        self.layers: dict[str, Any] = {}
+        self._drawn_z: int | None = None
+        self.number, self.pyramid = 0, Pyramid(review.images[0])
+        self._show_tissue()
+        viewer.canvas.overlays.scale_bar.visible = True
+        viewer.scene.camera.events.zoom.connect(self._keep_outlines_thin)
+
+    @property
+    def z(self) -> int:
+        return self.place_at(self.viewer.dims.point).z
+
+    @property
+    def centre(self) -> Place:
+        return self.place_at((self.viewer.dims.point[-3], *self.viewer.scene.camera.center[-2:]))
+
+    @property
+    def shows_stages(self) -> bool:
+        return any(name.startswith("stage: ") for name in self.layers)
+
+    def place_at(self, position_nm: Any) -> Place:
+        z, y, x = np.divide(position_nm[-3:], self._scale_nm)
+        return Place(
+            self.number,
+            min(max(round(z), 0), self.pyramid.image.shape[0] - 1),
+            round(float(y), 1),
+            round(float(x), 1),
+        )
+
+    def show_image(self, number: int) -> None:
+        if number != self.number:
+            pyramid = Pyramid(self.review.images[number])
+            self.close()
+            self.number, self.pyramid = number, pyramid
+            self._show_tissue()
+
+    def go_to(self, place: Place) -> None:
+        self.show_image(place.image)
+        z_nm, *centre_nm = np.multiply(place[1:], self._scale_nm)
+        self.viewer.dims.set_point(-3, z_nm)
+        self.viewer.scene.camera.center = centre_nm
+        self.viewer.scene.camera.zoom = max(
+            self.viewer.scene.camera.zoom, min(self.viewer.canvas.size) / CLOSE_UP_NM
+        )
+
+    def draw(self, current: Place | None) -> None:
+        drawn_z, self._drawn_z = self._drawn_z, None  # Drawing can itself move napari's sliders.
+        if drawn_z != self.z:
+            self.draw_stages({})
+        points = self.review.marks.points
+        tables = {
+            "detections": self.review.shown(),
+            "not synapses": points[~points["is_synapse"]],
+            "marks": points[points["is_synapse"]],
+            "current": current.table() if current else points[:0],
+        }
+        self.draw_regions()
+        for name, table in tables.items():
+            self._draw_points(name, self._on_show(table)[["y", "x"]].to_numpy(), POINT_STYLES[name])
+        self._drawn_z = self.z
+
+    def follow_layer(self, current: Place | None) -> None:
+        """Draw again if the user has stepped to another layer."""
+        if self._drawn_z not in (None, self.z):
+            self.draw(current)
+
+    def draw_regions(self, *being_drawn: tuple[float, float, float, float]) -> None:
+        regions = self._on_show(self.review.marks.regions)[["y0", "x0", "y1", "x1"]].to_numpy() - 0.5
+        corners = np.array([*regions, *being_drawn]).reshape(-1, 4)[:, [[0, 1], [0, 3], [2, 3], [2, 1]]]
+        edges = np.stack([corners, np.roll(corners, -1, 1) - corners], 2).reshape(-1, 2, 2)
+        if not self._has("fully marked"):
+            self.layers["fully marked"] = self.viewer.add_vectors(
+                ndim=2, name="fully marked", edge_color="lime", vector_style="line", **self._placing(2)
+            )
+            self._keep_outlines_thin()
+        self.layers["fully marked"].data = edges
+
+    def draw_stages(self, points: Mapping[str, np.ndarray]) -> None:
+        """Later stages get larger rings. Without points, the layers go."""
+        self._remove([name for name in self.layers if name.startswith("stage: ")])
+        for number, (name, part) in enumerate(points.items()):
+            style = {"border_color": STAGE_COLOURS[number], "face_color": "transparent", "border_width": 0.15}
+            style_of_stage = {"size": 20 + 18 * number, "visible": name == "candidates"}
+            self._draw_points(f"stage: {name}", part, style | style_of_stage)
+
+    def redraw_overview(self) -> None:
+        if self.pyramid.has_news:
+            self.pyramid.has_news = False
+            self.layers["tissue"].refresh()
+
+    def close(self) -> None:
+        self._drawn_z = None
+        self.pyramid.close()
+        self._remove(list(self.layers))
+
+    def _show_tissue(self) -> None:
+        levels = self.pyramid.levels
+        self.layers["tissue"] = self.viewer.add_image(
+            levels if len(levels) > 1 else levels[0],
+            name=self.pyramid.image.name,
+            rgb=False,
+            multiscale=len(levels) > 1,
+            contrast_limits=self.pyramid.contrast_limits,
+            interpolation2d="linear",
+            axis_labels=("z", "y", "x"),
+            **self._placing(3),
+        )
+        self.viewer.reset_view()
+
+    def _draw_points(self, name: str, points_yx: np.ndarray, style: dict[str, Any]) -> None:
+        if not self._has(name):
+            style = style | {"size": style["size"] / self._scale_nm[1], "canvas_size_limits": (4, 10000)}
+            self.layers[name] = self.viewer.add_points(ndim=2, name=name, **style, **self._placing(2))
+            self.viewer.layers.selection.active = self.layers["tissue"] if self._has("tissue") else None
+        layer = self.layers[name]
+        if not np.array_equal(layer.data, points_yx):
+            layer.data = points_yx
+            layer.selected_data = set()
+        layer.editable = False
+
+    def _keep_outlines_thin(self) -> None:
+        if self._has("fully marked"):
+            self.layers["fully marked"].edge_width = 2 / (self.viewer.scene.camera.zoom * self._scale_nm[1])
+
+    @property
+    def _scale_nm(self) -> tuple[float, float, float]:
+        image = self.pyramid.image
+        return image.section_thickness_nm or image.pixel_size_nm, image.pixel_size_nm, image.pixel_size_nm
+
+    def _placing(self, axes: int) -> dict[str, Any]:
+        return {"scale": self._scale_nm[-axes:], "units": ("nm",) * axes}
+
+    def _on_show(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table[(table["image"] == self.number) & (table["z"] == self.z)]
+
+    def _has(self, name: str) -> bool:
+        """The user may have deleted it."""
+        return name in self.layers and self.layers[name] in self.viewer.layers
+
+    def _remove(self, names: list[str]) -> None:
+        for name in reversed(names):
+            if self._has(name):
+                self.viewer.layers.remove(self.layers[name])
+            del self.layers[name]

@@ -1,0 +1,126 @@
+"""Run by test_window.py in an empty folder: first through the command, then through napari's menu."""
+
+import sys
+from pathlib import Path
+from unittest import mock
+
+import napari
+import numpy as np
+import pandas as pd
+import tifffile
+from driver import RIGHT, User
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QApplication, QPushButton
+
+from synapse_detect.cli import app
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+
+PIXELS, SYNAPSES = synthetic_tissue(seed=0, height=640, width=768, layers=2)
+TRUTH = SYNAPSES[SYNAPSES[:, 0] == 1, 1:]
+SCALE = {"pixel_size_nm": PIXEL_SIZE_NM, "section_thickness_nm": 50}
+
+
+def saved(label):
+    table = pd.read_csv("tissue.review.csv")
+    assert set(table["image"]) == {"tissue.tif"}
+    return table[table["label"] == label]
+
+
+def gaps_px(points, others):
+    return np.linalg.norm(np.asarray(points)[:, None] - np.asarray(others), axis=2).min(1)
+
+
+def first_visit():
+    from synapse_detect.viewer.panel import Panel
+
+    (panel,) = (widget for widget in QApplication.allWidgets() if isinstance(widget, Panel))
+    user = User(panel)
+    user.press("Train")
+    user.wait()
+    assert panel.message.text().startswith("Too few marks")
+
+    user.viewer.dims.set_current_step(0, 1)
+    user.click(3, 760)
+    user.click(5, 757, RIGHT)
+    for y, x in TRUTH:
+        user.click(y, x)
+    user.press("Region")
+    user.drag((2, 3), (630, 760))
+    assert set(saved("synapse")["z"]) == {1} and len(saved("synapse")) == len(TRUTH)
+    assert gaps_px(saved("synapse")[["y", "x"]], TRUTH).max() < 2
+    assert np.allclose(saved("region")[["z", "y", "x", "height", "width"]], [[1, 2, 3, 629, 758]], atol=2)
+
+    user.press("Train")
+    panel.background.cancel_button.click()
+    user.wait()
+    assert panel.message.text() == "Cancelled." and not user.review.has_model
+    user.press("Train")
+    assert panel.background.is_busy
+    user.wait()
+    user.key(Qt.Key.Key_Left)
+    assert len(user.drawn("marks")) == 0
+    assert np.mean(gaps_px(TRUTH, user.drawn("detections")) < 12) > 0.8
+    every, shown = user.review.detections, len(user.drawn("detections"))
+    panel.slider.setValue(0)
+    assert len(user.drawn("detections")) == (every["z"] == 0).sum() > shown
+    assert f": {len(every)} detections" in panel.count.text()
+    panel.slider.setValue(50)
+
+    user.press("Stages")
+    user.wait()
+    assert len(user.drawn("stage: keypoints")) > len(user.drawn("stage: candidates")) > len(TRUTH)
+    user.press("Stages")
+    wrong = user.drawn("detections")[0]
+    user.click(*wrong + 3)
+    assert panel.current == (0, 0, *wrong) and len(panel.gallery.cards) == 6
+    examples = len(user.review.detector.model.examples.is_synapse)
+    panel.gallery.cards[-1].findChildren(QPushButton)[1].click()
+    assert len(user.review.detector.model.examples.is_synapse) == examples - 1
+
+    user.key("n")
+    assert saved("background")[["z", "y", "x"]].to_numpy().tolist() == [[0, *wrong]]
+    asked = panel.current
+    assert np.allclose(np.divide(user.viewer.scene.camera.center[1:], PIXEL_SIZE_NM), asked[2:])
+    user.key("y")
+    assert list(asked[1:]) in saved("synapse")[["z", "y", "x"]].to_numpy().tolist()
+    user.key("u")
+    assert panel.current == asked and len(saved("synapse")) == len(TRUTH)
+    user.key("k")
+    assert panel.current not in (None, asked)
+
+    with mock.patch("qtpy.QtWidgets.QFileDialog.getExistingDirectory", return_value="out"):
+        user.press("Export")
+    exported = pd.read_csv("out/proofread.csv")
+    assert gaps_px([wrong], exported[exported["z"] == 0][["y", "x"]])[0] > 12
+    user.viewer.close()
+
+
+def second_visit():
+    viewer = napari.Viewer()
+    _, form = viewer.window.add_plugin_dock_widget("synapse-detect")
+    form.fields.image.value = "tissue.tif"
+    form.open_button.click()
+    assert "pixel size" in form.message.text()
+    form.fields.update(SCALE)
+    form.open_button.click()
+    user = User(form.widget())
+    user.viewer.dims.set_current_step(0, 0)
+    wrong = saved("background")[["y", "x"]].to_numpy()
+    assert np.array_equal(user.drawn("not synapses"), wrong)
+    assert gaps_px(wrong, user.drawn("detections"))[0] > 12
+    user.viewer.dims.set_current_step(0, 1)
+    assert gaps_px(TRUTH, user.drawn("marks")).max() < 2
+    marks = viewer.layers["marks"]
+    assert np.allclose(marks.data_to_world(marks.data[0]), marks.data[0] * PIXEL_SIZE_NM)
+    viewer.close()
+
+
+tifffile.imwrite(Path("tissue.tif"), PIXELS)
+options = [f"--{name.replace('_', '-')}={value}" for name, value in SCALE.items()]
+with mock.patch("napari.run", first_visit):
+    app(
+        ["review", "tissue.tif", "--config", "settings.toml", "--device", "cpu", *options],
+        standalone_mode=False,
+    )
+second_visit()
+sys.stdout.write("Walked through.\n")
