@@ -28,7 +28,7 @@ SCORE_DECIMALS = 4
 CANDIDATE = np.dtype(
     [("y_nm", "f4"), ("x_nm", "f4"), ("score", "f4"), ("nearest_synapse", "i4"), ("strangeness", "f4")]
 )
-"""A scored candidate. `strangeness` is its distance to the nearest example of either class."""
+"""`strangeness` is the distance to the nearest example, or -1 if the vector was estimated."""
 
 
 class ScoredBlock(NamedTuple):
@@ -134,6 +134,9 @@ def _score_blocks(
     sites = model.screen(scene, frames.in_cores(funnel.candidates))
     vectors = model.vectors(sites, partial(describer.features, scene))
     columns = [sites.points[:, 0], frames.in_image_nm(sites.centres), classify(model, vectors)]
+    if describer.estimator is not None:
+        # An estimate lies among the examples whatever the tissue.
+        columns[-1][:, -1].masked_fill_(~model.is_described(sites), -1)
     rows = torch.column_stack(columns).cpu().numpy()
 
     tissue_um2 = _tissue_um2(scene.tissue, frames).tolist()
