@@ -148,7 +148,7 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=1000, help="of the stack; 0 skips it")
     parser.add_argument("--layer-side", type=int, default=1024)
     parser.add_argument("--kills", type=int, default=20, help="0 skips them")
-    parser.add_argument("--kill-side", type=int, default=10_000, help="of the three layers that are killed")
+    parser.add_argument("--kill-side", type=int, default=13_000, help="of the three layers that are killed")
     options = parser.parse_args()
     if not (reference := os.environ.get("SYNAPSE_DETECT_REFERENCE_DATA")):
         parser.error("set SYNAPSE_DETECT_REFERENCE_DATA to the folder that holds data/vnc")

@@ -1,5 +1,6 @@
 """Link the profiles in the layers of a stack into synapses, and count those per volume."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -39,23 +40,34 @@ def link_reach(section_thickness_nm: float) -> int:
 def link_profiles(profiles: Profiles, section_thickness_nm: float) -> np.ndarray:
     """(n,) the synapse of each profile, numbered from 0 in order of appearance.
 
-    A profile is joined to the nearest one within `LINK_RADIUS_NM`, in the nearest layer above that has any,
-    and likewise below.
+    A profile is paired with at most one above and one below, the nearest layers and the nearest profiles
+    first, so that two synapses which touch at one end stay two. One that is left without any partner is
+    taken for a second piece of the nearest profile in a neighbouring layer.
     """
     layer, y_nm, x_nm = (np.asarray(profiles[name], np.float64) for name in ("layer", "y_nm", "x_nm"))
     # Spread out, the layers share one tree, and no search reaches from one into another.
-    points = np.column_stack([layer * 2 * LINK_RADIUS_NM, y_nm, x_nm])
-    tree, count = KDTree(points), len(points)
-    links = [np.empty((2, 0), int)]
-    for direction in (-1, 1):
-        alone = np.arange(count)
-        for step in range(1, link_reach(section_thickness_nm) + 1):
-            moved = points[alone] + (direction * step * 2 * LINK_RADIUS_NM, 0, 0)
-            nearest = tree.query(moved, distance_upper_bound=LINK_RADIUS_NM)[1]
-            links.append(np.stack([alone, nearest])[:, nearest < count])
-            alone = alone[nearest == count]
-    ends = np.concatenate(links, 1)
-    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
+    one_layer = np.array([2 * LINK_RADIUS_NM, 0, 0])
+    points, count = np.column_stack([layer * one_layer[0], y_nm, x_nm]), len(layer)
+    tree, reach = KDTree(points), link_reach(section_thickness_nm)
+
+    def near_pairs(step: int) -> list[tuple[float, int, int]]:
+        """The distance and the two profiles, `step` layers apart; the nearest first."""
+        moved = KDTree(points + step * one_layer)
+        found = moved.sparse_distance_matrix(tree, LINK_RADIUS_NM, output_type="ndarray")
+        return sorted(found[["v", "i", "j"]].tolist())
+
+    below: dict[int, int] = {}
+    above: dict[int, int] = {}
+    pairs = [near_pairs(step) for step in range(1, reach + 1)]
+    for _, upper, lower in itertools.chain(*pairs):
+        if upper not in below and lower not in above:
+            below[upper], above[lower] = lower, upper
+    for _, upper, lower in itertools.chain(*pairs[:1]):
+        for piece, whole in ((upper, lower), (lower, upper)):
+            if piece not in below and piece not in above:
+                below[piece] = whole
+    ends = np.array(list(below.items()), int).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(below)), tuple(ends)), shape=(count, count))
     return connected_components(graph, directed=False)[1]
 
 

@@ -39,6 +39,11 @@ def test_neighbours_that_run_side_by_side_stay_apart():
     assert link_profiles(table, 50).tolist() == [0, 1] * 3
 
 
+def test_synapses_that_touch_at_one_end_stay_two():
+    table = profiles((0, 0, 100), (1, 0, 0), (1, 0, 280), (2, 0, 0), (2, 0, 400))
+    assert link_profiles(table, 50).tolist() == [0, 0, 1, 0, 1]
+
+
 def test_a_perforated_synapse_is_one():
     table = profiles((0, 0, 0, 0.6), (1, 0, -150, 0.9), (1, 0, 150, 0.7), (3, 80, 0, 0.6))
     (synapse,) = describe_synapses(table, link_profiles(table, 50), 50)

@@ -12,6 +12,7 @@ import dask
 import torch
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
+from distributed.utils import silence_logging_cmgr
 
 from synapse_detect.blocks import Tile
 from synapse_detect.detector import Detector
@@ -30,6 +31,8 @@ DASK_SETTINGS = {
     # The model travels in the graph, so that the scheduler can give it to workers that join or restart.
     "distributed.admin.large-graph-warning-threshold": "1 GB",
 }
+# Ctrl-C reaches the workers too; they are to wait until the cluster closes them.
+IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 _loading = threading.Lock()
 
 
@@ -64,6 +67,7 @@ def connect(workers: int | None, scheduler: str | None, device: torch.device) ->
     """A client of `scheduler`, or else of a new cluster of `workers` processes that listens on loopback."""
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_SETTINGS))
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
         if workers is not None:
             cluster = LocalCluster(
                 n_workers=workers,
@@ -74,6 +78,7 @@ def connect(workers: int | None, scheduler: str | None, device: torch.device) ->
                 scheduler_kwargs={"dashboard": False},
                 memory_limit=0,
                 silence_logs=logging.CRITICAL,
+                preload=[IGNORE_CTRL_C],
             )
             scheduler = stack.enter_context(cluster).scheduler_address
         try:

@@ -1,14 +1,17 @@
 """How much an image's patches look like those that the model learned from."""
 
 import math
+from typing import Any
 
+import pandas as pd
 import torch
 
 from synapse_detect.model import Model
 from synapse_detect.stages.features.trunk import Trunk
 
 UNFAMILIAR_BELOW = 0.92
-MIN_CANDIDATES = 20
+PATCH_SPREAD = 0.22  # The standard deviation of a patch's distance, over the mean, in familiar tissue.
+STANDARD_ERRORS = 3
 SAMPLED_EXAMPLES = 512
 # Examples this near in y and x show one structure, in one layer or in several.
 SAME_PLACE_PX = 50
@@ -29,8 +32,18 @@ def example_spacing(model: Model) -> float:
     return float(nearest[nearest.isfinite()].mean())
 
 
-def familiarity(spacing: float, total_strangeness: float, candidates: int) -> float:
-    """About 1 where candidates lie as near to the examples as those do to each other; less where farther."""
-    if candidates < MIN_CANDIDATES:
-        return math.nan
-    return round(spacing * candidates / max(total_strangeness, 1e-9), 2)
+def familiarity(spacing: float, total_strangeness: float, patches: int) -> float:
+    """About 1 where patches lie as near to the examples as those do to each other; less where farther."""
+    return round(spacing * patches / max(total_strangeness, 1e-9), 2) if patches else math.nan
+
+
+def are_unfamiliar(figures: pd.Series, patches: pd.Series) -> pd.Series:
+    """Which images have a low figure that is no chance: by their own patches, or by those of all images."""
+
+    def is_surely_low(figure: Any, count: Any) -> Any:
+        return (figure < UNFAMILIAR_BELOW) & ((1 - figure) * count**0.5 > STANDARD_ERRORS * PATCH_SPREAD)
+
+    pooled = patches.sum() / max((patches / figures).sum(), 1e-9)
+    return is_surely_low(figures, patches) | (figures < UNFAMILIAR_BELOW) & is_surely_low(
+        pooled, patches.sum()
+    )

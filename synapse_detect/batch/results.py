@@ -38,6 +38,7 @@ SUMMARY_COLUMNS = {
     "counted_volume_um3": "float",
     "synapses_per_um3": "float",
     "familiarity": "float",
+    "familiarity_patches": "int",
 }
 
 
@@ -143,12 +144,13 @@ def _write_image(
 ) -> dict[str, Any]:
     """Write the image's synapses and exports, and return its row of the summary."""
     point_formats = [name for name in exports if name in EXPORTS]
-    kept, profiles, candidates, tissue_um2, strangeness = [], 0, 0, 0.0, 0.0
+    kept, profiles, patches, tissue_um2, strangeness = [], 0, 0, 0.0, 0.0
     for layer, found in layers:
         profiles += len(found)
         tissue_um2 += layer.tissue_um2
-        candidates += len(layer.candidates)
-        strangeness += layer.candidates["strangeness"].sum(dtype=float)
+        measured = layer.candidates["strangeness"][layer.candidates["strangeness"] >= 0]
+        patches += len(measured)
+        strangeness += measured.sum(dtype=float)
         if linker is not None:
             linker.add(layer.z, found)
         if point_formats:
@@ -167,5 +169,6 @@ def _write_image(
         "profiles": profiles,
         "tissue_um2": tissue_um2,
         "profiles_per_um2": profiles / (tissue_um2 or math.nan),
-        "familiarity": familiarity(spacing, strangeness, candidates),
+        "familiarity": familiarity(spacing, strangeness, patches),
+        "familiarity_patches": patches,
     } | (linker.finish(folder / _density_name(image)) if linker is not None else {})

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from synapse_detect import __version__
-from synapse_detect.batch.familiarity import UNFAMILIAR_BELOW
+from synapse_detect.batch.familiarity import are_unfamiliar
 from synapse_detect.batch.folder import RunFolder, locked_folder
 from synapse_detect.batch.journal import Journal, open_journal, work_keys
 from synapse_detect.batch.results import EXPORT_NAMES, SUMMARY, SUMMARY_COLUMNS, file_names, write_results
@@ -47,7 +47,8 @@ class Run:
     @property
     def unfamiliar(self) -> list[str]:
         """The images whose tissue needs marks of its own."""
-        return self.summary.loc[self.summary["familiarity"] < UNFAMILIAR_BELOW, "image"].tolist()
+        is_low = are_unfamiliar(self.summary["familiarity"], self.summary["familiarity_patches"])
+        return self.summary.loc[is_low, "image"].tolist()
 
 
 def detect_to_folder(

@@ -18,7 +18,7 @@ from synapse_detect import (
     open_images,
     read_marks,
 )
-from synapse_detect.batch.familiarity import UNFAMILIAR_BELOW, example_spacing
+from synapse_detect.batch.familiarity import UNFAMILIAR_BELOW, are_unfamiliar, example_spacing
 from synapse_detect.io.files import unescape_cell
 from synapse_detect.scoring import plan_tiles
 
@@ -147,11 +147,26 @@ def test_example_spacing_against_a_plain_search(detector):
     assert example_spacing(detector.model) == pytest.approx(np.mean(nearest), rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("figures", "patches", "expected"),
+    [
+        ([0.8, 1.0], [5, 500], [False, False]),
+        ([0.8, 1.0], [50, 500], [True, False]),
+        ([0.8] * 10 + [1.0], [5] * 11, [True] * 10 + [False]),
+        ([0.95], [100_000], [False]),
+        ([np.nan], [0], [False]),
+    ],
+)
+def test_a_few_strange_patches_are_no_reason_to_warn(figures, patches, expected):
+    assert are_unfamiliar(pd.Series(figures), pd.Series(patches)).tolist() == expected
+
+
 def test_unfamiliar_tissue_gets_a_warning(run_cli, detector, model_path, images, tmp_path, monkeypatch):
     monkeypatch.setattr("synapse_detect.batch.results.can_judge_familiarity", lambda model: True)
     blocks = detector.score(open_images(images / "stack.tif"))
-    strangeness = np.concatenate([block.candidates["strangeness"] for block in blocks]).mean()
-    for figure in (0.8, 1.0):
+    strangeness = np.concatenate([block.candidates["strangeness"] for block in blocks])
+    strangeness = strangeness[strangeness >= 0].mean()
+    for figure in (0.5, 1.0):
         spacing = figure * strangeness
         monkeypatch.setattr("synapse_detect.batch.results.example_spacing", lambda model, s=spacing: s)
         out = tmp_path / str(figure)
@@ -167,5 +182,4 @@ def test_familiarity_separates_real_tissues(reference_data, home, away, run_cli,
     for name in (home, away):
         _, _, err = run_cli("detect", tmp_path / "model", data / name / "b", "-o", tmp_path / name)
         figure = pd.read_csv(tmp_path / name / "summary.csv")["familiarity"].median()
-        assert (figure < UNFAMILIAR_BELOW) == (name == away)
-    assert "unfamiliar" in err
+        assert (figure < UNFAMILIAR_BELOW) == ("unfamiliar" in err) == (name == away)
