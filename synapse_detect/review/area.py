@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.blocks import Block, Frames, grid, read_blocks, stack_blocks
-from synapse_detect.chain import make_scene
+from synapse_detect.chain import Funnel, find_candidates, find_keypoints, make_scene
 from synapse_detect.config import BlockSettings
 from synapse_detect.detector import Detector
 from synapse_detect.io.images import Image
@@ -60,3 +60,9 @@ def read_scene(detector: Detector, images: Sequence[Image], block: Block) -> tup
     stored = stack_blocks(read_blocks(images, [block], detector.device), images[block.image].pixel_size_nm)
     scene = make_scene(stored, detector.settings, detector.model.describer.stages)
     return scene, Frames.of(images, [block], detector.device)
+
+
+def find_funnel(detector: Detector, scene: Scene) -> Funnel:
+    settings, stages = detector.settings, detector.model.describer.stages
+    keypoints = find_keypoints(scene, settings, stages)
+    return find_candidates(scene, keypoints, detector.model.max_brightness, settings, stages)

@@ -12,9 +12,10 @@ from synapse_detect.blocks import Block
 from synapse_detect.detector import Detector
 from synapse_detect.io.images import Image
 from synapse_detect.model import Examples, Model, pictures
-from synapse_detect.review.area import home_block, read_scene
+from synapse_detect.review.area import find_funnel, home_block, read_scene
 from synapse_detect.review.notebook import Notes, Origin
 from synapse_detect.review.places import Place, by_name, by_number, nearest
+from synapse_detect.stages.label import nearest_within
 
 SAME_POINT_NM = 10.0
 SAME_POINT_PX = 2.0
@@ -98,6 +99,11 @@ class Corrector:
         clicks = frames.origins.new_tensor([(0, place.y + 0.5, place.x + 0.5) for place in places])
         clicks[:, 1:] = clicks[:, 1:] * self.images[block.image].pixel_size_nm - frames.origins
         gentle = converge.model_copy(update={"max_travel_nm": converge.max_mark_travel_nm})
-        sites = describer.look(scene, describer.stages.converge(clicks, scene.smoothed, gentle)[:, :3])
+        points = describer.stages.converge(clicks, scene.smoothed, gentle)[:, :3]
+        # A detection lies a little off its candidate, and it is the candidate that the user has judged.
+        passed = self.trained.model.screen(scene, find_funnel(self.trained, scene).candidates)
+        own = nearest_within(clicks, passed.centres, SAME_POINT_NM)[0]
+        points[own >= 0] = passed.points[own[own >= 0]]
+        sites = describer.look(scene, points)
         vectors = describer.example_vectors(scene, sites, describer.features(scene, sites))
         return vectors, pictures(scene, sites.points)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from synapse_detect.chain import STANDARD_STAGES, Funnel, find_candidates, find_keypoints
+from synapse_detect.chain import STANDARD_STAGES, Funnel
 from synapse_detect.config import LabelSettings, Settings
 from synapse_detect.detector import Detector
 from synapse_detect.devices import choose_device
@@ -21,7 +21,7 @@ from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_points_table
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
 from synapse_detect.progress import Progress, silent
-from synapse_detect.review.area import blocks_around, home_block, in_block, read_scene
+from synapse_detect.review.area import blocks_around, find_funnel, home_block, in_block, read_scene
 from synapse_detect.review.corrections import SAME_POINT_NM, Corrector, comes_from, origins_table
 from synapse_detect.review.notebook import Notebook, Notes, Origin
 from synapse_detect.review.order import informative_first
@@ -278,10 +278,9 @@ class Review:
     def stage_points(self, place: Place) -> dict[str, np.ndarray]:
         """For each stage, the (m, 2) y and x that are left after it in the block that holds `place`."""
         detector = self._corrector().trained
-        model, settings, stages = detector.model, detector.settings, detector.model.describer.stages
+        model, settings = detector.model, detector.settings
         scene, frames = read_scene(detector, self.images, home_block(self.images, place, settings.blocks))
-        keypoints = find_keypoints(scene, settings, stages)
-        funnel = find_candidates(scene, keypoints, model.max_brightness, settings, stages)
+        funnel = find_funnel(detector, scene)
         points = dict(zip(Funnel._fields, funnel, strict=True))
         points["first pass"] = model.screen(scene, funnel.candidates).points
         size_nm = self.images[place.image].pixel_size_nm
