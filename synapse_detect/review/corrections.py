@@ -19,6 +19,7 @@ from synapse_detect.stages.label import nearest_within
 
 SAME_POINT_NM = 10.0
 SAME_POINT_PX = 2.0
+CANDIDATE_REACH_NM = 500.0
 
 
 def origins_table(model: Model) -> pd.DataFrame:
@@ -101,7 +102,9 @@ class Corrector:
         gentle = converge.model_copy(update={"max_travel_nm": converge.max_mark_travel_nm})
         points = describer.stages.converge(clicks, scene.smoothed, gentle)[:, :3]
         # A detection lies a little off its candidate, and it is the candidate that the user has judged.
-        passed = self.trained.model.screen(scene, find_funnel(self.trained, scene).candidates)
+        candidates = find_funnel(self.trained, scene).candidates
+        is_near = nearest_within(candidates, clicks, CANDIDATE_REACH_NM)[0] >= 0
+        passed = self.trained.model.screen(scene, candidates[is_near])
         own = nearest_within(clicks, passed.centres, SAME_POINT_NM)[0]
         points[own >= 0] = passed.points[own[own >= 0]]
         sites = describer.look(scene, points)
