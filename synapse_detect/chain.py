@@ -64,3 +64,9 @@ def find_candidates(
     converged = converge.merge_duplicates(converged[scene.tissue.at(converged)], scene.smoothed.nm_per_px)
     points, darkness = converged[:, :3], converged[:, 3]
     return Funnel(keypoints, filtered, points, stages.cluster(points, darkness, settings.cluster))
+
+
+def converge_marks(scene: Scene, marks: Tensor, settings: Settings, stages: Stages) -> Tensor:
+    """(s, 3) clicks -> (s, 3), moved only as far as forgives a sloppy click."""
+    gentle = settings.converge.model_copy(update={"max_travel_nm": settings.converge.max_mark_travel_nm})
+    return stages.converge(marks, scene.smoothed, gentle)[:, :3]

@@ -41,6 +41,9 @@ class FilterSettings(Frozen):
 
 
 class ConvergeSettings(Frozen):
+    towards: Literal["auto", "dark", "pale"] = Field(
+        "auto", description="What attracts points; auto is dark, unless that misses the marks"
+    )
     weights: Literal["gaussian", "uniform"] = Field("gaussian", description="Weights within the disk")
     radius_nm: float = Field(140.0, gt=0, description="Radius of the disk")
     max_steps: int = Field(12, ge=0, description="Most moves of one point")
@@ -76,11 +79,11 @@ class FirstPassSettings(Frozen):
     enabled: bool = Field(True, description="Without it, every candidate gets the full features")
     encoder: EncoderSettings = EncoderSettings()
     mark_recall: float = Field(0.8, gt=0, le=1, description="The share of training marks to find")
-    passed: float = Field(6.0, ge=1, description="Candidates passed on, per candidate needed to find them")
+    passed: float = Field(7.0, ge=1, description="Candidates passed on, per candidate needed to find them")
     described: float = Field(2.0, ge=0, description="The same for full features; the rest get an estimate")
     views: int = Field(4, ge=1, le=8, description="Views that it averages for the candidates that it passes")
     same_within_nm: float = Field(100.0, ge=0, description="Of candidates that point here, one is passed")
-    weight: float = Field(0.5, ge=0, description="Spread of its score among the features, which have 1.4")
+    weight: float = Field(0.7, ge=0, description="Spread of its score among the features, which have 1.4")
     recentre: bool = Field(True, description="Move each detection to where the encoder expects the mark")
 
 
@@ -89,6 +92,7 @@ class FeatureSettings(Frozen):
     views: int = Field(4, ge=1, le=8, description="Half turns, mirrors and quarter turns that are averaged")
     patch_px: int = Field(41, ge=17, le=257, description="Pretrained: side of the patch")
     nm_per_px: float = Field(8.0, gt=0, description="Pretrained: scale of the patch")
+    trim: bool = Field(True, description="Pretrained: drop the outer cells halfway through each stage")
     pooling_px: float = Field(5.0, gt=0, description="Pretrained: sigma of the pooling around the centre")
     encoder: EncoderSettings = EncoderSettings(patch_px=32, nm_per_px=14.0, width=32, depth=4)
     disk_nm: float = Field(315.0, gt=0, description="Disk: its diameter")
@@ -173,12 +177,10 @@ def _merge(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
-    "fast": {
-        "features": {"views": 1, "patch_px": 33, "nm_per_px": 9},
-        "first_pass": {"passed": 4, "described": 0},
-    },
+    "fast": {"first_pass": {"passed": 4, "described": 0}},
     "classic": {
         "smooth": {"nm_per_px": 9},
+        "converge": {"towards": "dark"},
         "cluster": {"method": "farthest-point"},
         "label": {"synapse_within_nm": 405, "background_beyond_nm": 405, "doubt_unmarked": False},
         "first_pass": {"enabled": False},

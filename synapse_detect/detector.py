@@ -16,7 +16,7 @@ from synapse_detect.chain import STANDARD_STAGES, Stages
 from synapse_detect.config import Settings
 from synapse_detect.devices import choose_device, map_in_order
 from synapse_detect.errors import InputError
-from synapse_detect.io.files import PathLike
+from synapse_detect.io.files import PathLike, reading
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.model_file import checksum, read_model_file, write_model_file
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
@@ -148,7 +148,9 @@ class Detector:
                 f"{path}: was trained with its own {' and '.join(missing)} stage; "
                 "load it in Python and pass the same `stages`"
             )
-        return cls._unpack(record, arrays, stages, device)
+        device = choose_device(device)
+        with reading(path, "a model"):
+            return cls._unpack(record, arrays, stages, device)
 
     def _pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         record, arrays = storage.pack(self.model)

@@ -2,21 +2,32 @@
 
 import cv2
 import numpy as np
+import torch
+from torch.nn import functional as F
+
+from synapse_detect import kernels
 
 WORKING_NM = 9.2
 DISC_RADIUS_NM = 65
-SUPPRESSION_NM = 200
+SMOOTHING_NM = 25
+SUPPRESSION_NM = 120
+LOWEST_PEAK = 0.01
 
 
-def to_working_scale(stack, pixel_size_nm):
-    """(layers, H, W) stored pixels -> standardised float32 layers at about 9 nm per pixel."""
-    size = [round(side * pixel_size_nm / WORKING_NM) for side in stack.shape[:0:-1]]
-    layers = []
-    for layer in stack:
-        small = cv2.resize(layer, size, interpolation=cv2.INTER_AREA).astype(np.float32)
-        mean, deviation = cv2.meanStdDev(small)
-        layers.append((small - mean.item()) / (deviation.item() + 1e-6))
-    return np.stack(layers)
+def working_layer(image, z):
+    """Layer `z`, standardised, at about 9 nm per pixel."""
+    size = [round(side * image.pixel_size_nm / WORKING_NM) for side in image.shape[:0:-1]]
+    small = cv2.resize(image.read(z), size, interpolation=cv2.INTER_AREA).astype(np.float32)
+    mean, deviation = cv2.meanStdDev(small)
+    return (small - mean.item()) / (deviation.item() + 1e-6)
+
+
+def marked_layers(images, marks):
+    """For each image, its working layers and the (n, 3) marks in them."""
+    for number, image in enumerate(images):
+        layers = np.stack([working_layer(image, z) for z in range(image.shape[0])])
+        points = marks.points[marks.points["image"] == number][["z", "y", "x"]].to_numpy(float)
+        yield layers, rescale_points(points, image.shape, layers.shape)
 
 
 def rescale_points(points_zyx, from_shape, to_shape):
@@ -30,14 +41,14 @@ def discs(shape, points_zyx, radius_nm=DISC_RADIUS_NM):
     return target
 
 
-def peaks(probability, nm_per_px=WORKING_NM, floor=0.01):
-    """(layers, H, W) map -> (n, 4) rows of z, y, x, score at its local maxima."""
-    window = np.ones((2 * round(SUPPRESSION_NM / nm_per_px) + 1,) * 2, np.uint8)
-    rows = []
-    for z, layer in enumerate(probability):
-        smooth = cv2.GaussianBlur(layer, (0, 0), 25 / nm_per_px)
-        y, x = np.divmod(
-            np.flatnonzero((smooth >= cv2.dilate(smooth, window)) & (smooth > floor)), layer.shape[1]
-        )
-        rows.append(np.column_stack([np.full(len(y), z), y, x, smooth[y, x]]))
-    return np.concatenate(rows)
+def peaks(probability, z, nm_per_px=WORKING_NM):
+    """An (H, W) tensor -> (n, 4) rows of z, y, x, score at its local maxima."""
+    reach = round(SUPPRESSION_NM / nm_per_px)
+    smooth = kernels.blur(probability[None], SMOOTHING_NM / nm_per_px)
+    if smooth.is_cuda:
+        rows = F.max_pool2d(smooth, (2 * reach + 1, 1), 1, (reach, 0))
+        highest = F.max_pool2d(rows, (1, 2 * reach + 1), 1, (0, reach))[0]
+    else:
+        highest = torch.from_numpy(cv2.dilate(smooth[0].numpy(), np.ones((2 * reach + 1,) * 2, np.uint8)))
+    y, x = (smooth[0] >= highest.clamp_(min=LOWEST_PEAK)).nonzero().T
+    return torch.column_stack([torch.full_like(y, z), y, x, smooth[0, y, x]]).double().cpu().numpy()

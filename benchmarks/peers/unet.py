@@ -1,6 +1,7 @@
 """The U-Net peer: 16 to 128 channels, neighbouring layers as input, a disc at each mark as target."""
 
 import itertools
+import math
 
 import numpy as np
 import torch
@@ -8,7 +9,9 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
-from benchmarks.peers.common import discs, peaks, rescale_points, to_working_scale
+from benchmarks.peers.common import discs, marked_layers, peaks, rescale_points, working_layer
+from synapse_detect.devices import map_in_order
+from synapse_detect.stages.features.inference import fastest_dtype
 
 STEPS, BATCH, CROP_PX = 1200, 8, 96
 HALO_PX = 32
@@ -53,19 +56,23 @@ def with_neighbours(layers, z):
 
 
 class UNet:
-    def __init__(self, device, dtype):
-        self.device, self.dtype = device, dtype
-        self.tile_px = 2048 if device.type == "cuda" else 512
+    def __init__(self, device, weights=None):
+        """Untrained unless given `weights`. Its speed does not depend on them."""
+        self.device, self.dtype = device, fastest_dtype(device)
+        self.tile_px = 4096 if device.type == "cuda" else 640
+        self.network = (
+            Network().fuse_normalisation().to(device, self.dtype, memory_format=torch.channels_last)
+        )
+        if weights is not None:
+            self.network.load_state_dict(weights)
 
-    def fit(self, stacks, points, pixel_size_nm, seed):
+    def fit(self, images, marks, seed):
         torch.manual_seed(seed)
         random = np.random.default_rng(seed)
-        planes, marks = [], []
-        for stack, points_zyx in zip(stacks, points, strict=True):
-            layers = to_working_scale(stack, pixel_size_nm)
-            points_zyx = rescale_points(points_zyx, stack.shape, layers.shape)
+        planes, centres = [], []
+        for layers, points_zyx in marked_layers(images, marks):
             target = discs(layers.shape, points_zyx)
-            marks += [(len(planes) + round(z), y, x) for z, y, x in points_zyx]
+            centres += [(len(planes) + round(z), y, x) for z, y, x in points_zyx]
             for z in range(len(layers)):
                 plane = np.concatenate([with_neighbours(layers, z), target[z, None]])
                 planes.append(torch.from_numpy(plane).to(self.device))
@@ -74,10 +81,11 @@ class UNet:
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.01, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=STEPS)
         for _ in range(STEPS):
-            batch = torch.cat([self._crop(planes, marks, random, at % 2 == 0) for at in range(BATCH)])
+            batch = torch.cat([self._crop(planes, centres, random, at % 2 == 0) for at in range(BATCH)])
             gain, offset = torch.randn(2, BATCH, 1, 1, 1, device=self.device) * 0.15
             inputs = (batch[:, :3] * gain.exp() + offset).contiguous(memory_format=torch.channels_last)
-            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            # bfloat16 needs no loss scaling.
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype != torch.float32):
                 logits = network(inputs)
             weight = torch.tensor(4.0, device=self.device)
             F.binary_cross_entropy_with_logits(logits.float(), batch[:, 3], pos_weight=weight).backward()
@@ -103,25 +111,38 @@ class UNet:
         grid = F.affine_grid(theta, [1, 1, CROP_PX, CROP_PX], align_corners=False)
         return F.grid_sample(planes[index][None], grid, align_corners=False)
 
-    @torch.inference_mode()
-    def detect(self, stack, pixel_size_nm, views=1):
-        """Rows of z, y, x, score. `views` above 1 averages over quarter turns and mirrors."""
-        layers = torch.from_numpy(to_working_scale(stack, pixel_size_nm)).to(self.device, self.dtype)
-        _, height, width = layers.shape
+    def detect(self, image, views=1):
+        """Rows of z, y, x, score. `views` above 1 averages over quarter turns and mirrors.
+
+        Every step runs on the product's own thread pool, which is also this network's fastest.
+        """
+
+        def on_pool(work, items):
+            return list(map_in_order(torch.inference_mode()(work), items, self.device))
+
+        def load(z):
+            return torch.from_numpy(working_layer(image, z)).to(self.device, self.dtype)
+
+        layers = torch.stack(on_pool(load, range(image.shape[0])))
         probability = torch.empty(layers.shape, device=self.device)
-        tile = self.tile_px
-        for z, top, left in itertools.product(
-            range(len(layers)), range(0, height, tile), range(0, width, tile)
-        ):
+        tile = [math.ceil(side / math.ceil(side / self.tile_px)) for side in layers.shape[1:]]
+
+        def predict(corner):
+            z, top, left = corner
             above, before = min(top, HALO_PX), min(left, HALO_PX)
-            window = layers[:, top - above : top + tile + HALO_PX, left - before : left + tile + HALO_PX]
+            window = layers[
+                :, top - above : top + tile[0] + HALO_PX, left - before : left + tile[1] + HALO_PX
+            ]
             window = with_neighbours(window, z)[None]
             padded = F.pad(window, (0, -window.shape[3] % 8, 0, -window.shape[2] % 8))
-            core = probability[z, top : top + tile, left : left + tile]
+            core = probability[z, top : top + tile[0], left : left + tile[1]]
             result = sum(self._predict(padded, view) for view in range(views))[0] / views
             core[:] = result[above : above + core.shape[0], before : before + core.shape[1]]
-        found = peaks(probability.cpu().numpy())
-        found[:, :3] = rescale_points(found[:, :3], layers.shape, stack.shape)
+
+        starts = (range(0, side, step) for side, step in zip(layers.shape, (1, *tile), strict=True))
+        on_pool(predict, itertools.product(*starts))
+        found = np.concatenate(on_pool(lambda z: peaks(probability[z], z), range(len(layers))))
+        found[:, :3] = rescale_points(found[:, :3], layers.shape, image.shape)
         return found
 
     def _predict(self, inputs, view):

@@ -10,15 +10,17 @@ import numba
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from synapse_detect.kernels import plain
-from synapse_detect.kernels.plain import REFINEMENT_STEPS
+from synapse_detect.kernels.plain import GRID_STRIDE, REFINEMENT_STEPS
 
 # Everything but the promise of no NaN and no infinity.
 compiled = numba.njit(
     cache=True, nogil=True, error_model="numpy", fastmath={"nsz", "arcp", "contract", "afn", "reassoc"}
 )
-F32 = np.float32
+F32, U64 = np.float32, np.uint64  # An unsigned index spares Numba the check for a negative one.
+LANES = 16
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -254,7 +256,7 @@ def _extrema(differences: np.ndarray, min_contrast: float, max_edge_ratio: float
 
 
 def climb(mass: Tensor, points: Tensor, disk: Tensor, max_steps: int, max_travel_px: float) -> Tensor:
-    moved = torch.nn.functional.pad(points, (0, 1)).contiguous()
+    moved = F.pad(points, (0, 1)).contiguous()
     _climb(_array(mass), moved.numpy(), _array(disk), max_steps, float(max_travel_px))
     return moved
 
@@ -263,10 +265,28 @@ def climb(mass: Tensor, points: Tensor, disk: Tensor, max_steps: int, max_travel
 def _climb(
     mass: np.ndarray, points: np.ndarray, disk: np.ndarray, max_steps: int, max_travel_px: float
 ) -> None:
-    _, height, width = mass.shape
-    radius = len(disk) // 2
+    count, height, width = mass.shape
+    side, radius = len(disk), len(disk) // 2
+    # Rows of whole vectors, on a padded layer: the loop over a disk then has no branch and no remainder.
+    vectors = (side + LANES - 1) // LANES
+    weights = np.zeros((vectors, side, LANES), F32)
+    for column in range(side):
+        weights[column // LANES, :, column % LANES] = disk[:, column]
+    weights = weights.ravel()
+    stride = width + vectors * LANES
+    padded = np.zeros((count, height + side, stride), F32)
+    for n in range(count):
+        for y in range(height):
+            source, target = mass[n, y], padded[n, y + radius, radius:]
+            for x in range(width):
+                target[x] = source[x]
+    flat = padded.ravel()
+    # Many points pass through the same pixels.
+    known = np.zeros(mass.shape, np.int32)
+    centroids = np.empty((min(len(points) * max_steps, mass.size) + 1, 3), F32)
+    stored = 0
     for point in points:
-        layer, start_y, start_x = mass[int(point[0])], point[1], point[2]
+        n, start_y, start_x = int(point[0]), point[1], point[2]
         last_y = last_x = -1
         for _ in range(max_steps):
             y = min(max(math.floor(point[1] + 0.5), 0), height - 1)
@@ -274,17 +294,22 @@ def _climb(
             if y == last_y and x == last_x:
                 break
             last_y, last_x = y, x
-            total = moment_y = moment_x = F32(0)
-            for dy in range(max(-radius, -y), min(radius + 1, height - y)):
-                row, weights = layer[y + dy], disk[dy + radius]
-                for dx in range(max(-radius, -x), min(radius + 1, width - x)):
-                    weight = row[np.uint32(x + dx)] * weights[np.uint32(dx + radius)]
-                    total += weight
-                    moment_y += weight * F32(dy)
-                    moment_x += weight * F32(dx)
-            point[3] = total
-            total = max(total, F32(1e-12))
-            next_y, next_x = y + moment_y / total, x + moment_x / total
+            if not known[n, y, x]:
+                total = moment_y = moment_x = F32(0)
+                for vector in range(vectors):
+                    for row in range(side):
+                        at = U64((n * (height + side) + y + row) * stride + x + vector * LANES)
+                        weight_at = U64((vector * side + row) * LANES)
+                        for lane in range(LANES):
+                            weight = flat[at + U64(lane)] * weights[weight_at + U64(lane)]
+                            total += weight
+                            moment_y += weight * F32(row - radius)
+                            moment_x += weight * (F32(lane) + F32(vector * LANES - radius))
+                known[n, y, x] = stored = stored + 1
+                centroids[stored, 0] = y + moment_y / max(total, F32(1e-12))
+                centroids[stored, 1] = x + moment_x / max(total, F32(1e-12))
+                centroids[stored, 2] = total
+            next_y, next_x, point[3] = centroids[known[n, y, x]]
             if (next_y - start_y) ** 2 + (next_x - start_x) ** 2 <= max_travel_px**2:
                 point[1], point[2] = next_y, next_x
 
@@ -296,36 +321,74 @@ def sample_patches(layers: Tensor, points: Tensor, axes: Tensor, size_px: int) -
 
 
 @compiled
-def _pixel(layer: np.ndarray, y: int, x: int) -> F32:
-    return layer[y, x] if 0 <= y < layer.shape[0] and 0 <= x < layer.shape[1] else F32(0)
+def _sample_patches(layers: np.ndarray, points: np.ndarray, axes: np.ndarray, patches: np.ndarray) -> None:
+    """First the indices and weights of a whole patch, which vectorises; then the look-ups."""
+    _, height, width = layers.shape
+    size = patches.shape[1]
+    span = (np.arange(size) - (size - 1) / 2).astype(F32)
+    rows, columns = np.repeat(span, size), np.repeat(span, size).reshape(size, size).T.copy().ravel()
+    index = np.empty(size * size, np.uint32)
+    upper, lower, left, right = np.empty((4, size * size), F32)
+    last_top, last_left = F32(max(height - 2, 0)), F32(max(width - 2, 0))
+    below, beside = U64(width if height > 1 else 0), U64(1 if width > 1 else 0)
+    for i in range(len(points)):
+        flat, out = layers[int(points[i, 0])].ravel(), patches[i].ravel()
+        centre_y, centre_x = points[i, 1], points[i, 2]
+        down_y, down_x, across_y, across_x = axes[i, 0, 0], axes[i, 0, 1], axes[i, 1, 0], axes[i, 1, 1]
+        for at in range(len(index)):
+            y = centre_y + rows[at] * down_y + columns[at] * across_y
+            x = centre_x + rows[at] * down_x + columns[at] * across_x
+            # Beyond the edge the cell stays inside, and its weights fall to zero.
+            top, first = _clamp(np.floor(y), last_top), _clamp(np.floor(x), last_left)
+            index[at] = np.int32(top) * np.int32(width) + np.int32(first)
+            upper[at], lower[at] = _tent(y - top), _tent(y - top - F32(1)) * F32(height > 1)
+            left[at], right[at] = _tent(x - first), _tent(x - first - F32(1)) * F32(width > 1)
+        for at in range(len(index)):
+            corner = U64(index[at])
+            above = left[at] * flat[corner] + right[at] * flat[corner + beside]
+            under = left[at] * flat[corner + below] + right[at] * flat[corner + below + beside]
+            out[at] = upper[at] * above + lower[at] * under
 
 
 @compiled
-def _sample_patches(layers: np.ndarray, points: np.ndarray, axes: np.ndarray, patches: np.ndarray) -> None:
-    _, height, width = layers.shape
-    size = patches.shape[1]
-    half, one, stride = F32((size - 1) / 2), np.uint32(1), np.uint32(width)
-    for i in range(len(points)):
-        layer = layers[int(points[i, 0])]
-        flat = layer.ravel()
-        down_y, down_x, across_y, across_x = axes[i, 0, 0], axes[i, 0, 1], axes[i, 1, 0], axes[i, 1, 1]
-        reach_y, reach_x = half * (abs(down_y) + abs(across_y)) + 1, half * (abs(down_x) + abs(across_x)) + 1
-        inside = (
-            reach_y < points[i, 1] < height - 1 - reach_y and reach_x < points[i, 2] < width - 1 - reach_x
-        )
-        for row in range(size):
-            first_y = points[i, 1] + (F32(row) - half) * down_y - half * across_y
-            first_x = points[i, 2] + (F32(row) - half) * down_x - half * across_x
-            out = patches[i, row]
-            for column in range(size):
-                y, x = first_y + F32(column) * across_y, first_x + F32(column) * across_x
-                top, left = np.floor(y), np.floor(x)
-                if inside:
-                    at = np.uint32(top) * stride + np.uint32(left)
-                    a, b, c, d = flat[at], flat[at + one], flat[at + stride], flat[at + stride + one]
-                else:
-                    j, k = int(top), int(left)
-                    a, b = _pixel(layer, j, k), _pixel(layer, j, k + 1)
-                    c, d = _pixel(layer, j + 1, k), _pixel(layer, j + 1, k + 1)
-                upper, lower = a + (x - left) * (b - a), c + (x - left) * (d - c)
-                out[column] = upper + (y - top) * (lower - upper)
+def _clamp(value: F32, last: F32) -> F32:
+    value = value if value > 0 else F32(0)
+    return value if value < last else last
+
+
+@compiled
+def _tent(offset: F32) -> F32:
+    weight = F32(1) - abs(offset)
+    return weight if weight > 0 else F32(0)
+
+
+def neighbours_within(queries: Tensor, points: Tensor, radius: float) -> Tensor:
+    keys = plain.grid_keys(points, radius).numpy()
+    query_keys = keys if queries is points else plain.grid_keys(queries, radius).numpy()
+    order = keys.argsort(kind="stable")
+    pairs = _neighbours(_array(queries), query_keys, _array(points)[order], keys[order], order, radius**2)
+    return torch.from_numpy(pairs)
+
+
+@compiled
+def _neighbours(
+    queries: np.ndarray,
+    query_keys: np.ndarray,
+    points: np.ndarray,
+    keys: np.ndarray,
+    names: np.ndarray,
+    radius_squared: float,
+) -> np.ndarray:
+    begins, ends = np.empty((2, 3, len(queries)), np.int64)
+    for row in range(3):
+        begins[row] = np.searchsorted(keys, query_keys + (row - 1) * GRID_STRIDE - 1)
+        ends[row] = np.searchsorted(keys, query_keys + (row - 1) * GRID_STRIDE + 2)
+    pairs = np.empty((2, (ends - begins).sum()), np.int64)
+    found, limit = 0, queries.dtype.type(radius_squared)
+    for query in range(len(queries)):
+        for row in range(3):
+            for at in range(begins[row, query], ends[row, query]):
+                dy, dx = queries[query, 1] - points[at, 1], queries[query, 2] - points[at, 2]
+                pairs[0, found], pairs[1, found] = query, names[at]
+                found += dy * dy + dx * dx <= limit
+    return pairs[:, :found]

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from synapse_detect.blocks import Block
+from synapse_detect.chain import converge_marks
 from synapse_detect.detector import Detector
 from synapse_detect.io.images import Image
 from synapse_detect.model import Examples, Model, pictures
@@ -95,12 +96,11 @@ class Corrector:
 
     @torch.no_grad()
     def _describe(self, block: Block, places: list[Place]) -> tuple[torch.Tensor, torch.Tensor]:
-        describer, converge = self.trained.model.describer, self.trained.settings.converge
+        describer = self.trained.model.describer
         scene, frames = read_scene(self.trained, self.images, block)
         clicks = frames.origins.new_tensor([(0, place.y + 0.5, place.x + 0.5) for place in places])
         clicks[:, 1:] = clicks[:, 1:] * self.images[block.image].pixel_size_nm - frames.origins
-        gentle = converge.model_copy(update={"max_travel_nm": converge.max_mark_travel_nm})
-        points = describer.stages.converge(clicks, scene.smoothed, gentle)[:, :3]
+        points = converge_marks(scene, clicks, describer.settings, describer.stages)
         # A detection lies a little off its candidate, and it is the candidate that the user has judged.
         candidates = find_funnel(self.trained, scene).candidates
         is_near = nearest_within(candidates, clicks, CANDIDATE_REACH_NM)[0] >= 0

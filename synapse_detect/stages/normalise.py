@@ -12,7 +12,7 @@ RANGE_SAMPLE_STRIDE = 8
 # Stuck pixels and dirt count for no more than this many standard deviations.
 LIMIT = 5.0
 # Pixels of tissue resemble their neighbours; those of empty resin or a blanked beam do not.
-MIN_NEIGHBOUR_CORRELATION = 0.1
+MIN_NEIGHBOUR_CORRELATION = 0.06
 MEAN_ABSOLUTE_TO_STANDARD_DEVIATION = 1.22
 
 

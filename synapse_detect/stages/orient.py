@@ -39,3 +39,12 @@ def view_turns(angles: Tensor, views: int) -> Tensor:
     """(m,) -> (m, views, 2, 2): a patch and its half turn, their mirrors, then all quarter turned."""
     view = torch.arange(views, device=angles.device)
     return turn(angles[:, None] + math.pi * (view % 2 + view // 4 / 2), 1 - 2 * (view // 2 % 2))
+
+
+def view_patches(patches: Tensor, views: int) -> Tensor:
+    """(m, size, size) -> (m, views, size, size): what sampling at `view_turns` would give, by flipping."""
+    if views == 1:
+        return patches[:, None]
+    flips = [(), (1, 2), (2,), (1,)]
+    turned = patches.rot90(1, (1, 2)) if views > 4 else patches
+    return torch.stack([(patches if view < 4 else turned).flip(flips[view % 4]) for view in range(views)], 1)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect import kernels
-from synapse_detect.chain import Funnel, find_candidates
+from synapse_detect.chain import Funnel
 from synapse_detect.config import FirstPassSettings
 from synapse_detect.errors import InputError
 from synapse_detect.model import Describer, Examples, Model, Sites, pictures
@@ -18,9 +18,9 @@ from synapse_detect.stages.classify import condense
 from synapse_detect.stages.features.encoder import Encoder, Lesson
 from synapse_detect.stages.features.projection import Projection, discriminant_scores, ridge_regression
 from synapse_detect.stages.features.trunk import Trunk
-from synapse_detect.stages.filter import brightness_limit
 from synapse_detect.stages.label import looks_unmarked, nearest_within
 from synapse_detect.stages.orient import membrane_angles
+from synapse_detect.training.candidate_search import best_search
 from synapse_detect.training.folds import Box, clear_of, guard_nm
 from synapse_detect.training.material import Material
 
@@ -48,17 +48,12 @@ class Fitter:
         self._known: tuple[Tensor, Tensor] | None = None
 
     def fit(self, held_out: Sequence[Box] = ()) -> Fit:
-        material, settings, stages = self.material, self.material.settings, self.material.stages
-        scene, doubts = material.scene, settings.label.doubt_unmarked
-        gentle = settings.converge.model_copy(update={"max_travel_nm": settings.converge.max_mark_travel_nm})
-        converged = stages.converge(material.marks, scene.smoothed, gentle)[:, :3]
-        is_used = clear_of(held_out, material.to_global(material.marks), guard_nm(settings))
+        material, stages, scene = self.material, self.material.stages, self.material.scene
+        is_used = clear_of(held_out, material.to_global(material.marks), guard_nm(material.settings))
         if is_used.sum() < MIN_EXAMPLES_PER_CLASS:
             raise TooFewExamples("too few marks lie outside a fold; mark synapses that are farther apart")
-
-        max_brightness = brightness_limit(scene.smoothed.at(converged[is_used]), settings.filter)
-        funnel = find_candidates(scene, material.keypoints, max_brightness, settings, stages)
-        funnel = funnel._replace(candidates=material.frames.in_cores(funnel.candidates))
+        settings, converged, max_brightness, funnel, _ = best_search(material, is_used)
+        doubts = settings.label.doubt_unmarked
         lesson, is_users = self._lesson(funnel.candidates, converged, is_used, held_out)
 
         describer = Describer(settings, stages, network=self.trunk)
@@ -99,6 +94,9 @@ class Fitter:
             raise TooFewExamples("the marked regions hold too little background; mark a larger region")
 
         is_synapse = is_near & labels.is_synapse
+        # Detection sees only candidates, so a mark without one nearby lends its label to the nearest.
+        stand_in = nearest_within(marks, places[~is_users], settings.label.background_beyond_nm)[0]
+        is_synapse |= is_near & torch.isin(number, stand_in[stand_in >= 0] + len(points) - len(candidates))
         to_mark_nm = (material.to_global(material.marks)[nearest_mark] - places)[:, 1:]
         fields = (to_mark_nm, is_synapse, is_near & ~is_synapse, is_background)
         angles = membrane_angles(points[keep], material.scene.smoothed)

@@ -54,7 +54,7 @@ class HeldOut(NamedTuple):
         kept = (scores >= 0).nonzero()[:, 0]
         claimed = torch.from_numpy(match(centres[kept], scores[kept], marks)).to(kept.device)
         # A hit belongs to the fold of its mark, even from across the border.
-        is_ours = self.box.holds(marks)
+        is_ours = self.counts(marks)
         counted = torch.where(claimed >= 0, is_ours[claimed], self.counts(centres[kept]))
         kept, claimed = kept[counted], claimed[counted].cpu()
         ranking = Ranking(scores[kept].cpu().numpy(), (claimed >= 0).numpy(), int(is_ours.sum()))

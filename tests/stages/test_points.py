@@ -11,7 +11,7 @@ from synapse_detect.stages.converge import WHITE, converge, merge_duplicates
 from synapse_detect.stages.filter import brightness_limit, filter_keypoints
 from synapse_detect.stages.label import label, looks_unmarked
 from synapse_detect.stages.layers import Layers, turn
-from synapse_detect.stages.orient import membrane_angles, view_turns
+from synapse_detect.stages.orient import membrane_angles, view_patches, view_turns
 
 NM_PER_PX = 10.0
 
@@ -121,3 +121,10 @@ def test_labels_follow_the_distance_to_the_nearest_mark(tensor, doubt_unmarked):
 
 def test_background_that_scores_like_a_marked_synapse_is_doubted(tensor):
     assert looks_unmarked(tensor([2, 3, 4, 5, 6]), tensor([-1, 1.9, 6])).tolist() == [False, False, True]
+
+
+def test_flipped_patches_are_the_patches_of_the_views(device):
+    layers = Layers(torch.randn(1, 40, 40, generator=torch.Generator().manual_seed(0)).to(device), 9.0)
+    point, angle = torch.tensor([[0, 170.0, 190.0]], device=device), torch.tensor([0.4], device=device)
+    sampled = layers.patches(point.expand(8, 3), 12, 9.0, view_turns(angle, 8)[0])
+    torch.testing.assert_close(view_patches(sampled[:1], 8)[0], sampled, atol=1e-4, rtol=0)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.config import EncoderSettings
-from synapse_detect.stages.features.inference import as_images, fastest_dtype, in_batches
+from synapse_detect.stages.features.inference import convolve_grey, fastest_dtype, in_batches
 from synapse_detect.stages.label import looks_unmarked
 from synapse_detect.stages.layers import Scene, turn
 from synapse_detect.stages.orient import view_turns
@@ -19,7 +19,7 @@ SHIFT_UNIT_NM = 100.0
 SYNAPSES_PER_STEP, FRINGE_PER_STEP, BACKGROUND_PER_STEP = 16, 6, 42
 STEPS_PER_ROUND = 20
 LEARNING_RATE, WEIGHT_DECAY, SHIFT_LOSS_WEIGHT = 8e-3, 0.05, 0.3
-JITTER_NM, JITTER_RAD, JITTER_SCALE, JITTER_BRIGHTNESS, JITTER_GAMMA = 22.0, 0.22, 0.14, 0.12, 0.04
+JITTER_NM, JITTER_RAD, JITTER_SCALE, JITTER_BRIGHTNESS, JITTER_GAMMA = 22.0, 0.22, 0.22, 0.12, 0.04
 
 
 class Lesson(NamedTuple):
@@ -52,13 +52,11 @@ class Encoder:
 
     def __call__(self, scene: Scene, points: Tensor, angles: Tensor, views: int = 1) -> Verdict:
         """(m, 3) points and their (m,) membrane angles -> the verdict, averaged over `views`."""
-        turns = view_turns(angles, views).flatten(0, 1)
-        patches = scene.patches(
-            points.repeat_interleave(views, 0), self.settings.patch_px, self.settings.nm_per_px, turns
-        )
-        outputs = in_batches(lambda batch: _forward(self._fast_weights, batch), patches)
-        outputs[:, 1:3] = _shift_nm(outputs, turns)
-        mean = outputs.unflatten(0, (len(points), views)).mean(1)
+        turns = view_turns(angles, views)
+        patches = scene.patches(points, self.settings.patch_px, self.settings.nm_per_px, turns[:, 0])
+        outputs = in_batches(lambda batch: _forward(self._fast_weights, batch), patches, views)
+        outputs[..., 1:3] = _shift_nm(outputs, turns)
+        mean = outputs.mean(1)
         return Verdict(mean[:, 0], mean[:, 1:3], mean[:, 3:])
 
     @classmethod
@@ -87,7 +85,7 @@ class Encoder:
             )
             log_odds = []
             for step in range(STEPS_PER_ROUND):
-                outputs = _forward(weights, as_images(patches[step]))
+                outputs = _forward(weights, patches[step])
                 miss_nm = _shift_nm(outputs[:near], turns[step, :near]) - to_mark_nm[step, :near]
                 loss = F.binary_cross_entropy_with_logits(outputs[:, 0], truth, counted)
                 loss = loss + SHIFT_LOSS_WEIGHT / SHIFT_UNIT_NM * miss_nm.abs().mean()
@@ -107,15 +105,17 @@ class Encoder:
 
 
 def _forward(weights: dict[str, Tensor], x: Tensor) -> Tensor:
-    """(m, 1, size, size) -> (m, 3 + EMBEDDING): log-odds, the shift to the mark, the embedding."""
-    for depth in range(len(weights) // 2 - 2):
+    """(m, size, size) -> (m, 3 + EMBEDDING): log-odds, the shift to the mark, the embedding."""
+    x = convolve_grey(x, weights["0.weight"], weights["0.bias"]).relu_()
+    for depth in range(1, len(weights) // 2 - 2):
         x = F.conv2d(x, weights[f"{depth}.weight"], weights[f"{depth}.bias"], 2 if depth < 2 else 1).relu_()
-    x = F.linear(x.permute(0, 2, 3, 1).flatten(1), weights["embed.weight"], weights["embed.bias"]).relu_()
+    x = F.linear(x.permute(0, 2, 3, 1).flatten(1), weights["embed.weight"], weights["embed.bias"])
+    x = F.leaky_relu(x, 0.2)  # With so few units, none may die.
     return torch.cat([F.linear(x, weights["head.weight"], weights["head.bias"]), x], 1)
 
 
 def _shift_nm(outputs: Tensor, turns: Tensor) -> Tensor:
-    return (outputs[:, 1:3, None] * turns).sum(1) * SHIFT_UNIT_NM
+    return (outputs[..., 1:3, None] * turns).sum(-2) * SHIFT_UNIT_NM
 
 
 def _channels_last(weight: Tensor) -> Tensor:

@@ -5,9 +5,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.config import FeatureSettings
-from synapse_detect.stages.features.inference import fastest_dtype, in_batches
-from synapse_detect.stages.layers import Scene
-from synapse_detect.stages.orient import view_turns
+from synapse_detect.stages.features.inference import convolve_grey, fastest_dtype, in_batches
+from synapse_detect.stages.layers import Scene, turn
 
 BLOCK_STRIDES = {"layer1.0": 1, "layer1.1": 1, "layer2.0": 2, "layer2.1": 1}
 BATCH_NORM_EPSILON = 1e-5
@@ -38,31 +37,30 @@ class Trunk:
             for key, weight in weights.items()
             if (name := key.removesuffix(".weight")) != key
         }
-        self._pooling = {}
-        for stride in (4, 8):
-            # Cell i looks at pixel i * stride.
-            offsets_px = (
-                torch.arange(0, settings.patch_px, stride, device=device) - (settings.patch_px - 1) / 2
-            )
+        # Follow where each cell looks, from the patch's centre. The stem has a stride of 4.
+        offsets_px = torch.arange(0, settings.patch_px, 4, device=device) - (settings.patch_px - 1) / 2
+        self._blocks = []
+        for block, stride in BLOCK_STRIDES.items():
+            trims = settings.trim and block.endswith(".1") and len(offsets_px) > 4
+            offsets_px = (offsets_px[1:-1] if trims else offsets_px)[::stride]
             profile = (-0.5 * (offsets_px / settings.pooling_px) ** 2).softmax(0)
-            self._pooling[len(profile)] = torch.outer(profile, profile).flatten().to(dtype)
+            self._blocks.append((block, stride, trims, torch.outer(profile, profile).flatten().to(dtype)))
 
     def __call__(self, scene: Scene, points: Tensor, angles: Tensor) -> Tensor:
         """(m, 3) points and their (m,) membrane angles -> (m, 384), averaged over the views."""
-        views = self.settings.views
-        turns = view_turns(angles, views).flatten(0, 1)
-        centres = points.repeat_interleave(views, 0)
-        patches = scene.patches(centres, self.settings.patch_px, self.settings.nm_per_px, turns)
-        return in_batches(self._forward, patches).unflatten(0, (len(points), views)).mean(1)
+        patches = scene.patches(points, self.settings.patch_px, self.settings.nm_per_px, turn(angles))
+        return in_batches(self._forward, patches, self.settings.views).mean(1)
 
     def _forward(self, x: Tensor) -> Tensor:
         """Each residual block's channels, pooled around the patch's centre."""
         convolution = self._convolutions
-        x = F.max_pool2d(F.conv2d(x, *convolution["conv1"], 2, 3), 3, 2, 1).relu_()
+        x = F.max_pool2d(convolve_grey(x, *convolution["conv1"], 3), 3, 2, 1).relu_()
         pooled = []
-        for block, stride in BLOCK_STRIDES.items():
+        for block, stride, trims, pooling in self._blocks:
+            if trims:
+                x = x[:, :, 1:-1, 1:-1].contiguous(memory_format=torch.channels_last)
             shortcut = x if stride == 1 else F.conv2d(x, *convolution[f"{block}.downsample.0"], stride)
             x = F.conv2d(x, *convolution[f"{block}.conv1"], stride, 1).relu_()
             x = F.conv2d(x, *convolution[f"{block}.conv2"], 1, 1).add_(shortcut).relu_()
-            pooled.append(self._pooling[x.shape[2]] @ x.permute(0, 2, 3, 1).flatten(1, 2))
+            pooled.append(pooling @ x.permute(0, 2, 3, 1).flatten(1, 2))
         return torch.cat(pooled, 1)

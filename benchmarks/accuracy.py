@@ -1,0 +1,196 @@
+"""Accuracy by the protocol: train on one half, detect in the other, both ways, for several seeds.
+
+SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.accuracy [GROUP...] [--seeds N]
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks.peers.forest import Forest
+from benchmarks.peers.unet import UNet
+from benchmarks.reference import independent_score, markdown_table, reference_folder
+from synapse_detect import Detector, ImageOptions, Settings, open_images, read_marks, score_detections
+from synapse_detect.blocks import Block, grid
+from synapse_detect.devices import choose_device
+from synapse_detect.review.area import find_funnel, read_scene
+from synapse_detect.stages.select import layer_step, select
+
+SETS = ("vnc", "epfl")
+
+
+class Trial:
+    """One direction on one set, with one seed."""
+
+    def __init__(self, name, train_half, test_half, seed):
+        self.name, self.label, self.seed = name, f"{name}-{train_half}-{seed}", seed
+        folder = reference_folder() / "data" / name
+        self.train_images, self.images = open_images(folder / train_half), open_images(folder / test_half)
+        self.train_marks = pd.read_csv(folder / f"{train_half}.csv")
+        self.truth, self.masks = folder / f"{test_half}.csv", folder / f"{test_half}-masks"
+        self.size_nm = self.images[0].pixel_size_nm
+        self.random = np.random.default_rng(seed)
+
+    def fit(self, settings, marks=None):
+        marks = self.train_marks if marks is None else marks
+        return Detector.fit(self.train_images, marks, settings.changed({"seed": self.seed}))
+
+    def judge(self, detections, threshold=None):
+        figures = independent_score(self.truth, detections, self.size_nm)
+        result = {"AP": figures["ap"], "best F1": figures["best_f1"]}
+        if threshold is not None:
+            accepted = detections[detections["score"] >= threshold]
+            result["F1"] = independent_score(self.truth, accepted, self.size_nm)["f1"]
+        return result
+
+    def run(self, detector, images=None):
+        return self.judge(detector.detect(images or self.images, 0), detector.threshold)
+
+    def altered(self, change):
+        """The test images, with `change` applied to their pixels on a scale of 0 to 1."""
+        stacks = {image.name: np.stack([*map(image.read, range(image.shape[0]))]) for image in self.images}
+        stacks = {
+            name: (change(stack / 255).clip(0, 1) * 255).astype(np.uint8) for name, stack in stacks.items()
+        }
+        return open_images(stacks, ImageOptions(self.size_nm, self.images[0].section_thickness_nm))
+
+    def peer_table(self, detect):
+        tables = [
+            pd.DataFrame(detect(image), columns=["z", "y", "x", "score"]).assign(image=image.name)
+            for image in self.images
+        ]
+        return pd.concat(tables).astype({"z": int})
+
+
+def default(trial, options):
+    started = time.perf_counter()
+    detector = trial.fit(Settings())
+    train_s = time.perf_counter() - started
+    yield "default", trial.run(detector) | {"training s": train_s, "reach": reach(trial, detector)}
+    if trial.name == "vnc":
+        whole = score_detections(trial.masks, detector.detect(trial.images), trial.images, in_3d=True)
+        yield (
+            "default, whole synapses",
+            {"F1": whole["f1"], "count ratio": whole["detected_synapses"] / whole["true_synapses"]},
+        )
+    changes = {
+        "gamma 0.6": lambda x: x**0.6,
+        "gamma 1.6": lambda x: x**1.6,
+        "light falling to 60% across the image": lambda x: x * np.linspace(0.6, 1, x.shape[2]),
+        "noise of a quarter of the contrast": lambda x: x + trial.random.normal(0, x.std() / 4, x.shape),
+    }
+    for name, change in changes.items():
+        yield f"test images with {name}", trial.run(detector, trial.altered(change))
+
+
+def reach(trial, detector):
+    """The share of test marks with a candidate within 100 nm."""
+    reached = []
+    for (number, z), marks in read_marks(trial.truth, trial.images).points.groupby(["image", "z"]):
+        [rows], [columns] = grid(trial.images[number], detector.settings.blocks)
+        scene, _ = read_scene(detector, trial.images, Block(number, z, rows, columns))
+        candidates_nm = find_funnel(detector, scene).candidates[:, 1:].cpu().numpy()
+        marks_nm = (marks[["y", "x"]].to_numpy() + 0.5) * trial.size_nm
+        reached.extend(np.linalg.norm(marks_nm[:, None] - candidates_nm, axis=2).min(1) <= 100)
+    return np.mean(reached)
+
+
+def fast(trial, options):
+    yield "--preset fast", trial.run(trial.fit(Settings.preset("fast")))
+
+
+def variants(trial, options):
+    yield "--preset classic", trial.run(trial.fit(Settings.preset("classic")))
+    for kind in ("learned", "disk"):
+        yield f"--features {kind}", trial.run(trial.fit(Settings().changed({"features": {"kind": kind}})))
+
+
+def careless_marks(trial, options):
+    marks, (_, height, width) = trial.train_marks, trial.train_images[0].shape
+    # Uniform over a disk of 50 nm.
+    move_px = 50 / trial.size_nm * np.sqrt(trial.random.random(len(marks)))
+    angle = trial.random.uniform(0, 2 * np.pi, len(marks))
+    y, x = marks["y"] + move_px * np.sin(angle), marks["x"] + move_px * np.cos(angle)
+    for name, changed in {
+        "half of the marks deleted": marks.sample(frac=0.5, random_state=trial.seed),
+        "only 20 marks": marks.sample(20, random_state=trial.seed),
+        "clicks moved by up to 50 nm": marks.assign(y=y.clip(0, height - 1), x=x.clip(0, width - 1)),
+    }.items():
+        yield name, trial.run(trial.fit(Settings(), changed))
+
+
+def unet(trial, options):
+    kept = options.keep_peers / f"{trial.label}.pt" if options.keep_peers else None
+    if kept and kept.exists():
+        peer = UNet(choose_device(), torch.load(kept))
+    else:
+        marks = read_marks(trial.train_marks, trial.train_images)
+        peer = UNet(choose_device()).fit(trial.train_images, marks, trial.seed)
+        if kept:
+            torch.save(peer.network.state_dict(), kept)
+    yield "U-Net", trial.judge(trial.peer_table(peer.detect))
+
+    def with_our_tricks(image):
+        rows = torch.tensor(peer.detect(image, views=8)).float()
+        steps = torch.full((len(rows),), layer_step(image.section_thickness_nm, Settings().select))
+        points_nm = rows[:, :3] * torch.tensor([1, trial.size_nm, trial.size_nm])
+        rows[:, 3] = select(points_nm, rows[:, 3], steps, Settings().select)
+        return rows[rows[:, 3] >= 0].numpy()
+
+    yield "U-Net with 8 views, layer agreement and fading", trial.judge(trial.peer_table(with_our_tricks))
+
+
+def forest(trial, options):
+    peer = Forest().fit(trial.train_images, read_marks(trial.train_marks, trial.train_images), trial.seed)
+    yield "random forest", trial.judge(trial.peer_table(peer.detect))
+
+
+GROUPS = {group.__name__: group for group in (default, fast, variants, careless_marks, unet, forest)}
+
+
+def summarise(records):
+    """The directions averaged by their marks; then the mean of the seeds, and half their range."""
+    table = pd.DataFrame(records)
+    table["value"] *= table["marks"]
+    sums = table.groupby(["row", "figure", "set", "seed"], sort=False)[["value", "marks"]].sum()
+    seeds = (sums["value"] / sums["marks"]).groupby(["row", "figure", "set"], sort=False)
+    cells = seeds.apply(lambda v: f"{v.mean():.3f}" + f" ± {np.ptp(v) / 2:.3f}" * (len(v) > 1))
+    columns = dict.fromkeys(
+        (figure, name) for name in SETS for _, figure, other in cells.index if other == name
+    )
+    return [
+        {"": row} | {f"{name} {figure}": cells.get((row, figure, name), "") for figure, name in columns}
+        for row in table["row"].unique()
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default"
+    )
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument(
+        "--keep-peers", type=Path, help="a folder in which trained U-Nets are kept and reused"
+    )
+    options = parser.parse_args()
+    for group in options.groups or GROUPS:
+        records = []
+        for name in SETS:
+            for seed in range(options.seeds):
+                for halves in ("ab", "ba"):
+                    trial = Trial(name, *halves, seed)
+                    place = {"set": name, "seed": seed, "marks": len(pd.read_csv(trial.truth))}
+                    for row, figures in GROUPS[group](trial, options):
+                        records += [
+                            place | {"row": row, "figure": key, "value": figures[key]} for key in figures
+                        ]
+        print(markdown_table(summarise(records)), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

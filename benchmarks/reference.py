@@ -1,0 +1,32 @@
+"""The reference data, and the independent scorer that comes with it."""
+
+import functools
+import os
+import runpy
+import sys
+from pathlib import Path
+
+VARIABLE = "SYNAPSE_DETECT_REFERENCE_DATA"
+
+
+def reference_folder():
+    if not os.environ.get(VARIABLE):
+        sys.exit(f"Set {VARIABLE} to the folder of the reference data; docs/accuracy.md describes it.")
+    return Path(os.environ[VARIABLE])
+
+
+@functools.cache
+def _scorer():
+    return runpy.run_path(str(reference_folder() / "score.py"))
+
+
+def independent_score(marks_path, detections, pixel_size_nm):
+    """The scorer's figures for a table with the columns image, z, y, x and score."""
+    rows = [((row.image, row.z), (row.y, row.x), row.score) for row in detections.itertuples()]
+    return _scorer()["score"](_scorer()["read"](marks_path), rows, pixel_size_nm)
+
+
+def markdown_table(rows):
+    """Dictionaries with the same keys -> a table."""
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
