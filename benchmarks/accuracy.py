@@ -4,7 +4,6 @@ SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.accuracy [GROUP...] [-
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
@@ -67,10 +66,8 @@ class Trial:
 
 
 def default(trial, options):
-    started = time.perf_counter()
     detector = trial.fit(Settings())
-    train_s = time.perf_counter() - started
-    yield "default", trial.run(detector) | {"training s": train_s, "reach": reach(trial, detector)}
+    yield "default", trial.run(detector) | {"reach": reach(trial, detector)}
     if trial.name == "vnc":
         whole = score_detections(trial.masks, detector.detect(trial.images), trial.images, in_3d=True)
         yield (

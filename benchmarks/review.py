@@ -7,7 +7,6 @@ detection that lies within the matching radius of a true mark, rejects any other
 """
 
 import argparse
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from benchmarks.reference import reference_folder
 from synapse_detect import Detector, Place, Review, Settings, open_images, read_marks
 from synapse_detect.io.images import Image
 from synapse_detect.review.places import by_name, by_number, nearest
@@ -95,9 +95,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=["vnc", "epfl"])
     parser.add_argument("--orders", nargs="+", choices=ORDERS, default=list(ORDERS))
     arguments = parser.parse_args()
-    if "SYNAPSE_DETECT_REFERENCE_DATA" not in os.environ:
-        parser.error("set SYNAPSE_DETECT_REFERENCE_DATA to the folder that holds data/")
-    data = Path(os.environ["SYNAPSE_DETECT_REFERENCE_DATA"], "data")
+    data = reference_folder() / "data"
     steps = [*range(0, DECISIONS_PER_TRAINING * TRAININGS + 1, DECISIONS_PER_TRAINING), FULLY_MARKED]
     print(
         f"AP on the other half: both directions weighted by marks; mean (range) of {arguments.seeds} seeds.\n"

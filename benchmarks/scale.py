@@ -6,59 +6,22 @@ The images are real texture, mirrored over and over. They measure cost, not accu
 """
 
 import argparse
-import os
 import random
 import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import tifffile
 
+from benchmarks.reference import reference_folder
+from benchmarks.workloads import COMMAND, TIFF_TILE_PX, Measured, measure, write_texture
 from synapse_detect import open_images
 from synapse_detect.io.images import Image
 
-TIFF_TILE_PX = 512
 GROWTH = 10
-COMMAND = (sys.executable, "-m", "synapse_detect")
-
-
-class Measured(NamedTuple):
-    wall_s: float
-    peak_mb: float
-    said: str
-
-
-def write_image(path: Path, source: Image, layers: int, side_px: int) -> Path:
-    """A tiled TIFF in which `source` is mirrored along all three axes."""
-    texture = np.stack([source.read(z) for z in range(source.shape[0])])
-
-    def mirrored(axis: int, start: int, count: int) -> np.ndarray:
-        size = texture.shape[axis]
-        index = np.arange(start, start + count) % (2 * size)
-        return np.minimum(index, 2 * size - 1 - index)
-
-    def tiles() -> Iterator[np.ndarray]:
-        for z in mirrored(0, 0, layers):
-            for top in range(0, side_px, TIFF_TILE_PX):
-                band = texture[z, mirrored(1, top, TIFF_TILE_PX)]
-                for left in range(0, side_px, TIFF_TILE_PX):
-                    yield band.take(mirrored(2, left, TIFF_TILE_PX), 1)
-
-    sizes_nm = {"X": source.pixel_size_nm, "Y": source.pixel_size_nm, "Z": source.section_thickness_nm}
-    metadata: dict[str, object] = {"axes": "ZYX"}
-    for axis, size_nm in sizes_nm.items():
-        metadata |= {f"PhysicalSize{axis}": size_nm, f"PhysicalSize{axis}Unit": "nm"}
-    shape, tile = (layers, side_px, side_px), (TIFF_TILE_PX, TIFF_TILE_PX)
-    tifffile.imwrite(
-        path, tiles(), shape=shape, dtype=texture.dtype, tile=tile, bigtiff=True, ome=True, metadata=metadata
-    )
-    return path
 
 
 def start(model: Path, image: Path, folder: Path) -> subprocess.Popen[str]:
@@ -68,17 +31,11 @@ def start(model: Path, image: Path, folder: Path) -> subprocess.Popen[str]:
 
 
 def detect(model: Path, image: Path, folder: Path) -> Measured:
-    started, peak_kb = time.perf_counter(), 0
-    with start(model, image, folder) as process:
-        while process.poll() is None:
-            # The child's rusage would include the memory of this process.
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak_kb = max([peak_kb, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
-            time.sleep(0.02)
-        said = process.communicate()[0]
-    if process.returncode:
-        sys.exit(f"detect failed on {image}")
-    return Measured(time.perf_counter() - started, peak_kb * 1024 / 1e6, said)
+    return measure(*COMMAND, "detect", model, image, "-o", folder)
+
+
+def write_image(path: Path, source: Image, layers: int, side_px: int) -> Path:
+    return write_texture(path, source, layers, side_px, side_px)
 
 
 def measure_growth(name: str, sizes: list[tuple[int, int]], model: Path, source: Image, folder: Path) -> None:
@@ -150,9 +107,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20, help="0 skips them")
     parser.add_argument("--kill-side", type=int, default=13_000, help="of the three layers that are killed")
     options = parser.parse_args()
-    if not (reference := os.environ.get("SYNAPSE_DETECT_REFERENCE_DATA")):
-        parser.error("set SYNAPSE_DETECT_REFERENCE_DATA to the folder that holds data/vnc")
-    vnc = Path(reference) / "data/vnc"
+    vnc = reference_folder() / "data/vnc"
     (source,) = open_images(vnc / "unmarked.tif")
 
     with tempfile.TemporaryDirectory() as name:

@@ -15,6 +15,7 @@ class Frozen(BaseModel):
 
 class NormaliseSettings(Frozen):
     nm_per_px: float = Field(9.0, gt=0, description="The working scale")
+    skew: float | None = Field(None, description="Of the grey values; unset, that of the training tissue")
     blank_run_nm: float = Field(1000.0, gt=0, description="A straight run of one value this long is padding")
 
 
@@ -73,15 +74,15 @@ class EncoderSettings(Frozen):
     width: int = Field(16, ge=1, le=256, description="Channels of the first convolution; the rest have twice")
     depth: int = Field(3, ge=2, le=8, description="Convolutions")
     steps: int = Field(900, ge=1, description="Training steps of 64 patches")
+    views: int = Field(4, ge=1, le=4, description="Half turns and mirrors that are averaged")
 
 
 class FirstPassSettings(Frozen):
     enabled: bool = Field(True, description="Without it, every candidate gets the full features")
     encoder: EncoderSettings = EncoderSettings()
     mark_recall: float = Field(0.8, gt=0, le=1, description="The share of training marks to find")
-    passed: float = Field(7.0, ge=1, description="Candidates passed on, per candidate needed to find them")
+    passed: float = Field(6.0, ge=1, description="Candidates passed on, per candidate needed to find them")
     described: float = Field(2.0, ge=0, description="The same for full features; the rest get an estimate")
-    views: int = Field(4, ge=1, le=8, description="Views that it averages for the candidates that it passes")
     same_within_nm: float = Field(100.0, ge=0, description="Of candidates that point here, one is passed")
     weight: float = Field(0.7, ge=0, description="Spread of its score among the features, which have 1.4")
     recentre: bool = Field(True, description="Move each detection to where the encoder expects the mark")
@@ -89,7 +90,7 @@ class FirstPassSettings(Frozen):
 
 class FeatureSettings(Frozen):
     kind: Literal["pretrained", "learned", "disk"] = Field("pretrained", description="What describes a patch")
-    views: int = Field(4, ge=1, le=8, description="Half turns, mirrors and quarter turns that are averaged")
+    views: int = Field(2, ge=1, le=8, description="Pretrained: views at detection; examples always have 8")
     patch_px: int = Field(41, ge=17, le=257, description="Pretrained: side of the patch")
     nm_per_px: float = Field(8.0, gt=0, description="Pretrained: scale of the patch")
     trim: bool = Field(True, description="Pretrained: drop the outer cells halfway through each stage")
@@ -138,7 +139,7 @@ class Settings(Frozen):
     select: SelectSettings = SelectSettings()
     blocks: BlockSettings = BlockSettings()
     threshold: float | None = Field(None, ge=0, le=1, description="Least accepted score; unset, it is tuned")
-    threshold_folds: int = Field(3, ge=2, le=20, description="Folds on which the threshold is tuned")
+    threshold_folds: int = Field(5, ge=2, le=20, description="Folds on which the threshold is tuned")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds all training")
 
     def changed(self, changes: dict[str, Any], source: str = "settings") -> "Settings":

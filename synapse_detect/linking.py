@@ -6,9 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 # A synapse is a disc some 200 to 500 nm across, so one profile lies within about a radius of the next.
 LINK_RADIUS_NM = 200.0
@@ -44,6 +41,11 @@ def link_profiles(profiles: Profiles, section_thickness_nm: float) -> np.ndarray
     first, so that two synapses which touch at one end stay two. One that is left without any partner is
     taken for a second piece of the nearest profile in a neighbouring layer.
     """
+    # SciPy is slow to import, and single layers never need it.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
+
     layer, y_nm, x_nm = (np.asarray(profiles[name], np.float64) for name in ("layer", "y_nm", "x_nm"))
     # Spread out, the layers share one tree, and no search reaches from one into another.
     one_layer = np.array([2 * LINK_RADIUS_NM, 0, 0])

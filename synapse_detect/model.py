@@ -1,7 +1,6 @@
 """All that is learned from marks, and how it scores candidates."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from synapse_detect.config import Settings
 from synapse_detect.stages.classify import Neighbours
 from synapse_detect.stages.features.disk import disk_pixels
 from synapse_detect.stages.features.encoder import Encoder
-from synapse_detect.stages.features.projection import Projection
+from synapse_detect.stages.features.projection import Projection, affine
 from synapse_detect.stages.features.trunk import Trunk
 from synapse_detect.stages.layers import Scene
 from synapse_detect.stages.normalise import LIMIT
@@ -65,13 +64,15 @@ class Describer:
     log_odds_gain: float = 0.0
     estimator: Tensor | None = None
     """The affine map from the first pass's embedding to the vector that full features would give."""
+    refiner: Tensor | None = None
+    """The same from a few views of the trunk, followed by that embedding."""
 
     def look(self, scene: Scene, points: Tensor, angles: Tensor | None = None, views: int = 0) -> Sites:
         """The first pass's verdict on (m, 3) points, by default from all of its views."""
         angles = membrane_angles(points, scene.smoothed) if angles is None else angles
         if self.first_pass is None:
             return Sites(points, angles, torch.zeros_like(angles), points, points[:, :0])
-        verdict = self.first_pass(scene, points, angles, views or self.settings.first_pass.views)
+        verdict = self.first_pass(scene, points, angles, views or self.first_pass.settings.views)
         log_odds, to_mark_nm, embedding = verdict
         centres = points + F.pad(to_mark_nm, (1, 0)) if self.settings.first_pass.recentre else points
         return Sites(points, angles, log_odds, centres, embedding)
@@ -84,9 +85,9 @@ class Describer:
         if self.stages.features is not None:
             return self.stages.features(scene, sites.points, sites.angles)
         if isinstance(self.network, Trunk):
-            return self.network(scene, sites.points, sites.angles)
+            return self.network(scene, sites.points, sites.angles).mean(1)
         if isinstance(self.network, Encoder):
-            return self.network(scene, sites.points, sites.angles, self.settings.features.views).embedding
+            return self.network(scene, sites.points, sites.angles, self.network.settings.views).embedding
         angles = torch.full_like(sites.angles, rotation_rad)
         return disk_pixels(scene, sites.points, angles, self.settings.features)
 
@@ -94,6 +95,13 @@ class Describer:
         """The first pass errs differently from the features, so its score is one more dimension."""
         projected = features if self.projection is None else self.projection(features)
         return torch.column_stack([projected, sites.log_odds * self.log_odds_gain])
+
+    def detection_vectors(self, scene: Scene, sites: Sites) -> Tensor:
+        """`vectors` of `features`, from fewer views of the trunk where a refiner makes up for the rest."""
+        if self.refiner is None or not isinstance(self.network, Trunk):
+            return self.vectors(self.features(scene, sites), sites)
+        views = self.network(scene, sites.points, sites.angles, self.settings.features.views)
+        return affine(torch.cat([views.mean(1), sites.embedding], 1), self.refiner)
 
     def example_vectors(self, scene: Scene, sites: Sites, features: Tensor) -> Tensor:
         """(m, rotations, d). Only disks change with rotation; the other features average over it."""
@@ -126,16 +134,15 @@ class Model:
     def is_described(self, sites: Sites) -> Tensor:
         return sites.log_odds >= self.described_log_odds
 
-    def vectors(self, sites: Sites, features: Callable[[Sites], Tensor]) -> Tensor:
-        """(m, d). The costly `features` serve the promising sites; the long shots get an estimate."""
+    def vectors(self, scene: Scene, sites: Sites) -> Tensor:
+        """(m, d). Only the promising sites are described; the long shots get an estimate."""
         describer = self.describer
         if describer.estimator is None:
-            return describer.vectors(features(sites), sites)
-        vectors = (F.pad(sites.embedding, (0, 1), value=1).double() @ describer.estimator).float()
+            return describer.detection_vectors(scene, sites)
+        vectors = affine(sites.embedding, describer.estimator)
         promising = self.is_described(sites).nonzero()[:, 0]
         if len(promising):
-            sites = sites.take(promising)
-            vectors[promising] = describer.vectors(features(sites), sites)
+            vectors[promising] = describer.detection_vectors(scene, sites.take(promising))
         return vectors
 
     def neighbours(self, vectors: Tensor, k: int) -> Neighbours:

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -132,7 +131,7 @@ def _score_blocks(
         scene, find_keypoints(scene, settings, stages), model.max_brightness, settings, stages
     )
     sites = model.screen(scene, frames.in_cores(funnel.candidates))
-    vectors = model.vectors(sites, partial(describer.features, scene))
+    vectors = model.vectors(scene, sites)
     columns = [sites.points[:, 0], frames.in_image_nm(sites.centres), classify(model, vectors)]
     if describer.estimator is not None:
         # An estimate lies among the examples whatever the tissue.

@@ -30,6 +30,7 @@ def pack(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "network": describer.network.weights if describer.network else {},
         "projection": describer.projection._asdict() if describer.projection else {},
         "estimator": {} if describer.estimator is None else {"weight": describer.estimator},
+        "refiner": {} if describer.refiner is None else {"weight": describer.refiner},
         "examples": model.examples._asdict(),
     }
     arrays = {
@@ -61,6 +62,7 @@ def unpack(
         Projection(**groups["projection"]) if "projection" in groups else None,
         record["log_odds_gain"],
         groups.get("estimator", {}).get("weight"),
+        groups.get("refiner", {}).get("weight"),
     )
     examples = Examples(**groups["examples"])
     return Model(

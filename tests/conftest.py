@@ -35,7 +35,7 @@ def quick_settings():
     encoder = {"patch_px": 24, "nm_per_px": 18, "width": 8, "depth": 3, "steps": 100}
     changes = {
         "first_pass": {"encoder": encoder},
-        "features": {"kind": "learned", "encoder": encoder, "views": 2},
+        "features": {"kind": "learned", "encoder": encoder},
     }
     return Settings().changed(changes | {"threshold_folds": 2})
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from benchmarks.peers.common import discs, marked_layers, peaks, rescale_points, working_layer
+from synapse_detect import open_images
 from synapse_detect.devices import map_in_order
 from synapse_detect.stages.features.inference import fastest_dtype
 
@@ -59,7 +61,7 @@ class UNet:
     def __init__(self, device, weights=None):
         """Untrained unless given `weights`. Its speed does not depend on them."""
         self.device, self.dtype = device, fastest_dtype(device)
-        self.tile_px = 4096 if device.type == "cuda" else 640
+        self.tile_px = 4096 if device.type == "cuda" else 576
         self.network = (
             Network().fuse_normalisation().to(device, self.dtype, memory_format=torch.channels_last)
         )
@@ -145,8 +147,18 @@ class UNet:
         found[:, :3] = rescale_points(found[:, :3], layers.shape, image.shape)
         return found
 
+    def detect_all(self, images):
+        """Several images run side by side; one image is shared out by tiles."""
+        return list(
+            map_in_order(self.detect, images, self.device) if len(images) > 1 else map(self.detect, images)
+        )
+
     def _predict(self, inputs, view):
         mirror = (3,) if view >= 4 else ()
         inputs = inputs.flip(mirror).rot90(view, (2, 3)) if view else inputs
         result = self.network(inputs.contiguous(memory_format=torch.channels_last))[:, None].float().sigmoid()
         return (result.rot90(-view, (2, 3)).flip(mirror) if view else result)[:, 0]
+
+
+if __name__ == "__main__":
+    UNet(torch.device(sys.argv[2])).detect_all(open_images(sys.argv[1]))

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so `--help` answers at once."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -33,6 +35,11 @@ app.command()(doctor)
 
 
 def main() -> None:
+    # Importing torch, Numba and pandas makes a million lasting objects. Combing through them, while they load
+    # and again at exit, would double the time of a small job.
+    gc.set_threshold(100_000)
+    # Triton reports what is not collected as leaked.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
     try:
         app(prog_name="synapse-detect")
     except InputError as error:

@@ -86,7 +86,7 @@ def _case(fitter: Fitter, fold: Fold, row: dict) -> Case:
         if is_miss
         else fold.trial.held_out.sites.take(torch.tensor([row["site"]]))
     )
-    vectors = model.describer.vectors(fitter.features(model.describer, site), site)
+    vectors = model.describer.detection_vectors(fitter.material.scene, site)
     like = model.neighbours(vectors, LIKE_SEARCHED)
 
     def distinct(ids: Tensor) -> np.ndarray:

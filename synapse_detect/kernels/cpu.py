@@ -20,7 +20,6 @@ compiled = numba.njit(
     cache=True, nogil=True, error_model="numpy", fastmath={"nsz", "arcp", "contract", "afn", "reassoc"}
 )
 F32, U64 = np.float32, np.uint64  # An unsigned index spares Numba the check for a negative one.
-LANES = 16
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -176,26 +175,29 @@ def scale_space_extrema(differences: Tensor, min_contrast: float, max_edge_ratio
 
 
 @compiled
-def _flag_planar_extrema(plane: np.ndarray, y: int, floor: float, flags: np.ndarray) -> None:
-    above, row, below = plane[y - 1], plane[y], plane[y + 1]
-    for x in range(len(flags)):
-        v = row[x + 1]
-        a, b, c, d = above[x], above[x + 1], above[x + 2], row[x]
-        e, f, g, h = row[x + 2], below[x], below[x + 1], below[x + 2]
-        top = (v >= a) & (v >= b) & (v >= c) & (v >= d) & (v >= e) & (v >= f) & (v >= g) & (v >= h)
-        low = (v <= a) & (v <= b) & (v <= c) & (v <= d) & (v <= e) & (v <= f) & (v <= g) & (v <= h)
-        flags[x] = (top & (v > floor)) | (low & (v < -floor))
+def _extremes_of_levels(d: np.ndarray, s: int, highest: np.ndarray, lowest: np.ndarray) -> None:
+    below, level, above = d[s - 1].ravel(), d[s].ravel(), d[s + 1].ravel()
+    for at in range(len(level)):
+        a, b, c = below[at], level[at], above[at]
+        high, low = (a if a > b else b), (a if a < b else b)
+        highest[at], lowest[at] = (high if high > c else c), (low if low < c else c)
 
 
 @compiled
-def _beats_other_levels(d: np.ndarray, s: int, y: int, x: int) -> bool:
-    value = d[s, y, x]
-    for level in (s - 1, s + 1):
-        for row in range(y - 1, y + 2):
-            for column in range(x - 1, x + 2):
-                if (d[level, row, column] - value) * value > 0:
-                    return False
-    return True
+def _flag_extrema(
+    level: np.ndarray, highest: np.ndarray, lowest: np.ndarray, width: int, floor: float, flags: np.ndarray
+) -> None:
+    """On flat planes and without a branch, so that it vectorises. Flags in the outer columns mean nothing."""
+    row = U64(width)
+    for corner in range(len(level) - 2 * width - 2):
+        at = U64(corner)
+        value = level[at + row + U64(1)]
+        is_top, is_bottom = value > floor, value < -floor
+        for down in (U64(0), row, row + row):
+            for across in (U64(0), U64(1), U64(2)):
+                is_top &= value >= highest[at + down + across]
+                is_bottom &= value <= lowest[at + down + across]
+        flags[at + row + U64(1)] = is_top | is_bottom
 
 
 @compiled
@@ -240,18 +242,21 @@ def _refine(
 @compiled
 def _extrema(differences: np.ndarray, min_contrast: float, max_edge_ratio: float) -> np.ndarray:
     count, levels, height, width = differences.shape
-    flags = np.empty(width - 2, np.uint8)
+    highest, lowest = np.empty(height * width, F32), np.empty(height * width, F32)
+    words = np.zeros(height * width // 8 + 1, U64)  # Flags are rare, so they are skipped eight at a time.
+    flags = words.view(np.uint8)
     found = [0.0][:0]
     for n in range(count):
         d = differences[n]
         for s in range(1, levels - 1):
-            for y in range(1, height - 1):
-                _flag_planar_extrema(d[s], y, min_contrast * F32(0.5), flags)
-                for x in range(width - 2):
-                    if flags[x] and _beats_other_levels(d, s, y, x + 1):
-                        fine_y, fine_x, level = _refine(d, s, y, x + 1, min_contrast, max_edge_ratio)
+            _extremes_of_levels(d, s, highest, lowest)
+            _flag_extrema(d[s].ravel(), highest, lowest, width, min_contrast * F32(0.5), flags)
+            for word in np.flatnonzero(words):
+                for at in range(8 * word, 8 * word + 8):
+                    if flags[at] and 0 < at % width < width - 1:
+                        y, x, level = _refine(d, s, at // width, at % width, min_contrast, max_edge_ratio)
                         if level >= 0:
-                            found.extend((float(n), fine_y, fine_x, level))
+                            found.extend((float(n), y, x, level))
     return np.array(found, F32).reshape(-1, 4)
 
 
@@ -265,26 +270,13 @@ def climb(mass: Tensor, points: Tensor, disk: Tensor, max_steps: int, max_travel
 def _climb(
     mass: np.ndarray, points: np.ndarray, disk: np.ndarray, max_steps: int, max_travel_px: float
 ) -> None:
-    count, height, width = mass.shape
+    _, height, width = mass.shape
     side, radius = len(disk), len(disk) // 2
-    # Rows of whole vectors, on a padded layer: the loop over a disk then has no branch and no remainder.
-    vectors = (side + LANES - 1) // LANES
-    weights = np.zeros((vectors, side, LANES), F32)
-    for column in range(side):
-        weights[column // LANES, :, column % LANES] = disk[:, column]
-    weights = weights.ravel()
-    stride = width + vectors * LANES
-    padded = np.zeros((count, height + side, stride), F32)
-    for n in range(count):
-        for y in range(height):
-            source, target = mass[n, y], padded[n, y + radius, radius:]
-            for x in range(width):
-                target[x] = source[x]
-    flat = padded.ravel()
-    # Many points pass through the same pixels.
-    known = np.zeros(mass.shape, np.int32)
-    centroids = np.empty((min(len(points) * max_steps, mass.size) + 1, 3), F32)
-    stored = 0
+    # The disk's pixels are first copied into one row, so that the sums are one long vectorised loop.
+    span = (np.arange(side) - radius).astype(F32)
+    weights, by_y, by_x = disk.ravel(), (disk * span[:, None]).ravel(), (disk * span).ravel()
+    window = np.empty(side * side, F32)
+    flat = mass.ravel()
     for point in points:
         n, start_y, start_x = int(point[0]), point[1], point[2]
         last_y = last_x = -1
@@ -294,22 +286,23 @@ def _climb(
             if y == last_y and x == last_x:
                 break
             last_y, last_x = y, x
-            if not known[n, y, x]:
-                total = moment_y = moment_x = F32(0)
-                for vector in range(vectors):
-                    for row in range(side):
-                        at = U64((n * (height + side) + y + row) * stride + x + vector * LANES)
-                        weight_at = U64((vector * side + row) * LANES)
-                        for lane in range(LANES):
-                            weight = flat[at + U64(lane)] * weights[weight_at + U64(lane)]
-                            total += weight
-                            moment_y += weight * F32(row - radius)
-                            moment_x += weight * (F32(lane) + F32(vector * LANES - radius))
-                known[n, y, x] = stored = stored + 1
-                centroids[stored, 0] = y + moment_y / max(total, F32(1e-12))
-                centroids[stored, 1] = x + moment_x / max(total, F32(1e-12))
-                centroids[stored, 2] = total
-            next_y, next_x, point[3] = centroids[known[n, y, x]]
+            if not (radius <= y < height - radius and radius <= x < width - radius):
+                window[:] = 0
+            left = max(x - radius, 0)
+            for row in range(max(y - radius, 0), min(y + radius + 1, height)):
+                source, target = (
+                    U64((n * height + row) * width + left),
+                    U64((row - y + radius) * side + left - x + radius),
+                )
+                for column in range(min(x + radius + 1, width) - left):
+                    window[target + U64(column)] = flat[source + U64(column)]
+            total = moment_y = moment_x = F32(0)
+            for at in range(len(window)):
+                total += window[at] * weights[at]
+                moment_y += window[at] * by_y[at]
+                moment_x += window[at] * by_x[at]
+            point[3] = total
+            next_y, next_x = y + moment_y / max(total, F32(1e-12)), x + moment_x / max(total, F32(1e-12))
             if (next_y - start_y) ** 2 + (next_x - start_x) ** 2 <= max_travel_px**2:
                 point[1], point[2] = next_y, next_x
 

@@ -10,6 +10,7 @@ from synapse_detect.stages.search import nearest
 # Spreads the ratio of two distances over 0 to 1.
 SHARPNESS = 4
 K_MEANS_STEPS = 6
+GATHERED_VALUES = 1 << 22
 
 
 class Neighbours(NamedTuple):
@@ -39,7 +40,9 @@ def find_neighbours(vectors: Tensor, examples: Tensor, is_synapse: Tensor, k: in
     for members in (is_synapse.nonzero()[:, 0], (~is_synapse).nonzero()[:, 0]):
         ids = members[nearest(vectors, examples[members], min(k, len(members)))]
         # The search's own distances come from a matrix product, whose rounding varies with the batch.
-        distances = torch.stack([(examples[column] - vectors).norm(dim=1) for column in ids.T], 1)
+        rows = max(1, GATHERED_VALUES // (k * vectors.shape[1]))
+        batches = zip(ids.split(rows), vectors.split(rows), strict=True)
+        distances = torch.cat([(examples[near] - batch[:, None]).norm(dim=2) for near, batch in batches])
         found += [ids, distances]
     return Neighbours(*found)
 

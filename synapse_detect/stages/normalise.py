@@ -1,7 +1,8 @@
-"""Bring stored pixels to the working scale, and to a brightness that ignores gain, offset and lighting."""
+"""Bring stored pixels to the working scale, and to a brightness that ignores gain, gamma and lighting."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from synapse_detect import kernels
 from synapse_detect.config import NormaliseSettings
@@ -13,6 +14,9 @@ RANGE_SAMPLE_STRIDE = 8
 LIMIT = 5.0
 # Pixels of tissue resemble their neighbours; those of empty resin or a blanked beam do not.
 MIN_NEIGHBOUR_CORRELATION = 0.06
+# Layers of one tissue differ by this much in skew, and are left alone.
+NATURAL_SKEW = 0.04
+MAX_SKEW_CHANGE = 0.2
 MEAN_ABSOLUTE_TO_STANDARD_DEVIATION = 1.22
 
 
@@ -36,6 +40,10 @@ def normalise(stored: Layers, settings: NormaliseSettings) -> tuple[Layers, Laye
     layer, y, x = _tissue_sample(blank, has_padding)
     lighting = _lighting(pixels[layer, y, x], y, x, pixels.shape[1:])
     normalised = kernels.standardise(pixels, lighting, LIMIT)
+    _mend_stuck_pixels(normalised)
+
+    if settings.skew is not None:
+        normalised = _match_skew(normalised, normalised[layer, y, x], settings.skew)
 
     # Two pixels apart, because resampling makes direct neighbours alike even in noise.
     beside = normalised[layer, y, (x + 2) % pixels.shape[2]]
@@ -44,6 +52,52 @@ def normalise(stored: Layers, settings: NormaliseSettings) -> tuple[Layers, Laye
         blank |= is_noise[:, None, None]
         normalised.masked_fill_(blank, 0)
     return Layers(normalised, nm_per_px), Layers(blank.logical_not_(), nm_per_px)
+
+
+def skew(values: Tensor) -> Tensor:
+    """(n, samples) standardised -> (n,) the c for which x - c x^2 has its median midway between its tails."""
+    low, median, high = _quantiles(values, (0.05, 0.5, 0.95))
+    return (high + low - 2 * median) / ((high - median) ** 2 + (low - median) ** 2).clamp(min=1e-6)
+
+
+def _quantiles(values: Tensor, shares: tuple[float, ...]) -> list[Tensor]:
+    return [values.kthvalue(1 + int(share * values.shape[1])).values for share in shares]
+
+
+def _match_skew(normalised: Tensor, values: Tensor, wanted: float) -> Tensor:
+    """Undo a gamma, which shows as skew, by the curve x + c x^2 + 0.5 c^2 x^3. The cube keeps it rising."""
+    change = F.softshrink(wanted - skew(values), NATURAL_SKEW).clamp(-MAX_SKEW_CHANGE, MAX_SKEW_CHANGE)
+    if not change.any():
+        return normalised
+    square, cube = change[:, None], 0.5 * change[:, None] ** 2
+    deviation, mean = torch.std_mean(((cube * values + square) * values + 1) * values, 1, keepdim=True)
+    deviation, mean = deviation.clamp(min=0.1).where(square != 0, 1), mean.where(square != 0, 0)
+    # Horner's rule, with the new mean and deviation divided out.
+    terms = (torch.stack([cube, square, torch.ones_like(mean), -mean]) / deviation)[..., None]
+    curve = normalised * terms[0]
+    return (
+        curve.add_(terms[1])
+        .mul_(normalised)
+        .add_(terms[2])
+        .mul_(normalised)
+        .add_(terms[3])
+        .clamp_(-LIMIT, LIMIT)
+    )
+
+
+def _mend_stuck_pixels(normalised: Tensor) -> None:
+    """Give each lone pixel at the limit the median of those around it. A patch of dark stain stays."""
+    if max(map(abs, torch.stack(normalised.aminmax()).tolist())) < LIMIT:
+        return
+    layer, y, x = (normalised.abs() >= LIMIT).nonzero().T
+    around = torch.arange(-1, 2, device=normalised.device)
+    rows = (y[:, None] + around).clamp(0, normalised.shape[1] - 1)
+    columns = (x[:, None] + around).clamp(0, normalised.shape[2] - 1)
+    median = (
+        normalised[layer[:, None, None], rows[:, :, None], columns[:, None]].flatten(1).sort().values[:, 4]
+    )
+    value = normalised[layer, y, x]
+    normalised[layer, y, x] = median.where((median - value).abs() > LIMIT / 2, value)
 
 
 def _grow(mask: Tensor) -> None:
@@ -73,8 +127,7 @@ def _tissue_sample(blank: Tensor, has_padding: bool) -> tuple[Tensor, Tensor, Te
 
 def _lighting(values: Tensor, y: Tensor, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     """(n, samples) -> (n, 2, 3) least-squares planes of the mean and of the deviation."""
-    ordered = values[:, ::RANGE_SAMPLE_STRIDE].sort().values
-    low, high = (ordered[:, int(share * ordered.shape[1]), None] for share in (0.05, 0.95))
+    low, high = (bound[:, None] for bound in _quantiles(values[:, ::RANGE_SAMPLE_STRIDE], (0.05, 0.95)))
     values = values.clamp(2 * low - high, 2 * high - low).double()
 
     place = torch.stack([y, x], 1).double()

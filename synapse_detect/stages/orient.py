@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -41,10 +42,9 @@ def view_turns(angles: Tensor, views: int) -> Tensor:
     return turn(angles[:, None] + math.pi * (view % 2 + view // 4 / 2), 1 - 2 * (view // 2 % 2))
 
 
-def view_patches(patches: Tensor, views: int) -> Tensor:
+def view_patches(patches: Tensor, views: Sequence[int]) -> Tensor:
     """(m, size, size) -> (m, views, size, size): what sampling at `view_turns` would give, by flipping."""
-    if views == 1:
+    if list(views) == [0]:
         return patches[:, None]
-    flips = [(), (1, 2), (2,), (1,)]
-    turned = patches.rot90(1, (1, 2)) if views > 4 else patches
-    return torch.stack([(patches if view < 4 else turned).flip(flips[view % 4]) for view in range(views)], 1)
+    flips = [(), (1, 2), (2,), (1,), (1,), (2,), (1, 2), ()]
+    return torch.stack([(patches if view < 4 else patches.mT).flip(flips[view]) for view in views], 1)

@@ -27,6 +27,7 @@ from synapse_detect.training.material import Material
 MIN_EXAMPLES_PER_CLASS = 2
 MIN_BACKGROUND_POOL = 600
 HARD_SHARE_OF_POOL = 0.75
+ESTIMATOR_RIDGE, REFINER_RIDGE = 1e-3, 0.03
 
 
 class TooFewExamples(InputError):
@@ -113,28 +114,19 @@ class Fitter:
         pool = self._background_pool(lesson.is_background & ~is_certain, log_odds, synapses)
         chosen = torch.cat([certain, pool])
         sites = describer.look(material.scene, lesson.points[chosen], lesson.angles[chosen])
-        features = self.features(describer, sites)
+        views = self._views(describer, sites)
 
         if settings.label.doubt_unmarked and not describer.uses_disks:
             # Unmarked synapses in the background drag each other's scores down, so the doubt is repeated.
             for _ in range(2):
                 is_synapse = lesson.is_synapse[chosen]
-                scores = discriminant_scores(features, is_synapse, 10 * settings.features.regularisation)
+                scores = discriminant_scores(views.mean(1), is_synapse, 10 * settings.features.regularisation)
                 trusted = is_certain[chosen] | ~looks_unmarked(scores[is_synapse], scores)
                 if (trusted & ~is_synapse).sum() >= (~is_synapse).sum() / 2:
-                    chosen, features, sites = chosen[trusted], features[trusted], sites.take(trusted)
+                    chosen, views, sites = chosen[trusted], views[trusted], sites.take(trusted)
 
-        is_synapse = lesson.is_synapse[chosen]
-        if not describer.uses_disks:
-            describer = replace(describer, projection=Projection.fit(features, is_synapse, settings.features))
-        if describer.first_pass is not None:
-            spread = (describer.vectors(features, sites).var(0).sum() / 2).sqrt()
-            gain = settings.first_pass.weight * spread / sites.log_odds.std().clamp(min=1e-6)
-            describer = replace(describer, log_odds_gain=float(gain))
-            if not describer.uses_disks:
-                estimator = ridge_regression(sites.embedding, describer.vectors(features, sites))
-                describer = replace(describer, estimator=estimator)
-
+        is_synapse, features = lesson.is_synapse[chosen], views.mean(1)
+        describer = with_projections(describer, views, sites, is_synapse)
         wanted = max(round(settings.classify.kept_per_synapse * synapses), MIN_BACKGROUND_POOL // 2)
         condensed = condense(describer.vectors(features, sites)[len(certain) :], wanted, settings.seed)
         kept = torch.cat([torch.arange(len(certain), device=certain.device), len(certain) + condensed])
@@ -161,15 +153,15 @@ class Fitter:
         )
         return torch.cat([members[is_hard], members[~is_hard]])[:size]
 
-    def features(self, describer: Describer, sites: Sites) -> Tensor:
-        """`describer.features`, with those of the frozen trunk computed only once for each point."""
+    def _views(self, describer: Describer, sites: Sites) -> Tensor:
+        """(m, views, d) features. Those of the frozen trunk are computed only once for each point."""
         scene = self.material.scene
-        if self.trunk is None or not len(sites.points):
-            return describer.features(scene, sites)
+        if self.trunk is None:
+            return describer.features(scene, sites)[:, None]
         keys = kernels.grid_keys(sites.points, 0.1)
         known = self._known
         is_new = torch.ones_like(keys, dtype=torch.bool) if known is None else ~torch.isin(keys, known[0])
-        new = keys[is_new], describer.features(scene, sites.take(is_new))
+        new = keys[is_new], self.trunk(scene, sites.points[is_new], sites.angles[is_new])
         with self._lock:
             parts = [new] if self._known is None else [self._known, new]
             all_keys, order = torch.cat([part[0] for part in parts]).sort(stable=True)
@@ -178,6 +170,27 @@ class Fitter:
                 torch.cuda.current_stream().synchronize()  # Other threads read these on their own streams.
             self._known = all_keys, all_features
         return all_features[torch.searchsorted(all_keys, keys)]
+
+
+def with_projections(describer: Describer, views: Tensor, sites: Sites, is_synapse: Tensor) -> Describer:
+    """Fit the map from the (m, views, d) features to vectors, and the cheaper maps that stand in for it."""
+    settings, features = describer.settings, views.mean(1)
+    if not describer.uses_disks:
+        describer = replace(describer, projection=Projection.fit(features, is_synapse, settings.features))
+    if describer.first_pass is not None:
+        spread = (describer.vectors(features, sites).var(0).sum() / 2).sqrt()
+        gain = settings.first_pass.weight * spread / sites.log_odds.std().clamp(min=1e-6)
+        describer = replace(describer, log_odds_gain=float(gain))
+    vectors = describer.vectors(features, sites)
+    if describer.first_pass is not None and not describer.uses_disks:
+        describer = replace(describer, estimator=ridge_regression(sites.embedding, vectors, ESTIMATOR_RIDGE))
+    if (count := settings.features.views) < views.shape[1]:
+        # A patch could as well have lain flipped, so each run of views is one more sample.
+        runs = views.unfold(1, count, count).mean(3)
+        inputs = torch.cat([runs, sites.embedding[:, None].expand(-1, runs.shape[1], -1)], 2).flatten(0, 1)
+        refiner = ridge_regression(inputs, vectors.repeat_interleave(runs.shape[1], 0), REFINER_RIDGE)
+        describer = replace(describer, refiner=refiner)
+    return describer
 
 
 def cut_offs(at_marks: Tensor, at_candidates: Tensor, settings: FirstPassSettings) -> list[float]:

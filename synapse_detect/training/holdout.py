@@ -1,6 +1,5 @@
 """Detect in a fold that a model has not seen, and judge the detections."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,11 +32,11 @@ class HeldOut(NamedTuple):
 
     @classmethod
     def search(cls, fitter: Fitter, fit: Fit, box: Box, largest_k: int) -> "HeldOut":
-        material, candidates, describer = fitter.material, fit.funnel.candidates, fit.model.describer
+        material, candidates = fitter.material, fit.funnel.candidates
         # Candidates just outside the box compete with those inside, as they would in a whole image.
         is_near = box.holds(material.to_global(candidates), material.settings.select.distinct_beyond_nm)
         sites = fit.model.screen(material.scene, candidates[is_near])
-        vectors = fit.model.vectors(sites, partial(fitter.features, describer))
+        vectors = fit.model.vectors(material.scene, sites)
         return cls(material, box, sites, fit.model.neighbours(vectors, largest_k))
 
     def counts(self, global_points: Tensor) -> Tensor:

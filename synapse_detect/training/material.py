@@ -16,16 +16,19 @@ from synapse_detect.blocks import Block, Frames, grid, read_blocks, stack_blocks
 from synapse_detect.chain import Stages, find_keypoints, make_scene
 from synapse_detect.config import Settings
 from synapse_detect.devices import map_in_order
+from synapse_detect.errors import InputError
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
 from synapse_detect.progress import Progress
 from synapse_detect.stages.layers import Layers, Scene
+from synapse_detect.stages.normalise import skew
 from synapse_detect.stages.select import layer_step
 
 # About 3 GB in memory at the working scale.
 MAX_AREA_NM2 = 35_000e6
 # Blocks without a mark add only background. They fill up to this area, or to twice that of the marked blocks.
 UNMARKED_AREA_NM2 = 2_500e6
+SKEW_SAMPLE_STRIDE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +108,16 @@ def read_material(
         keypoints.append(F.pad(points[:, 1:], (1, 0), value=number))
         progress("Reading marked tissue", number + 1, len(blocks))
 
+    scene = Scene(*(_stack(parts) for parts in zip(*scenes, strict=True)))
+    tissue = scene.fine.pixels[:, ::SKEW_SAMPLE_STRIDE, ::SKEW_SAMPLE_STRIDE]
+    tissue = tissue[scene.tissue.pixels[:, ::SKEW_SAMPLE_STRIDE, ::SKEW_SAMPLE_STRIDE]]
+    if not len(tissue):
+        raise InputError(
+            f"{images[0].name}: the marked layers are blank or pure noise; check --channel and z"
+        )
+    if settings.normalise.skew is None:
+        settings = settings.changed({"normalise": {"skew": round(float(skew(tissue[None])), 3)}})
+
     # The gap after each image keeps its last layers from being neighbours of the next image's first.
     first_layers = [0, *itertools.accumulate(image.shape[0] + max(steps) for image in images)]
     numbers = {block: number for number, block in enumerate(blocks)}
@@ -131,7 +144,7 @@ def read_material(
         stages=stages,
         blocks=blocks,
         frames=Frames.of(images, blocks, device),
-        scene=Scene(*(_stack(parts) for parts in zip(*scenes, strict=True))),
+        scene=scene,
         keypoints=torch.cat(keypoints),
         layers=tensor([first_layers[block.image] + block.z for block in blocks]),
         layer_steps=tensor([steps[block.image] for block in blocks]),

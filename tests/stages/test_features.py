@@ -84,11 +84,11 @@ def relative_error(result, expected):
     return float((result.cpu() - expected.cpu()).norm() / expected.norm())
 
 
-@pytest.mark.parametrize(("patch_px", "views"), [(33, 1), (41, 4), (36, 8)])
+@pytest.mark.parametrize(("patch_px", "views"), [(33, 1), (41, 8), (36, 8)])
 def test_the_trunk_matches_a_plain_resnet(device, resnet, patch_px, views):
     patches = noise(3, patch_px, patch_px)
     flipped = [patches, patches.flip(1, 2), patches.flip(2), patches.flip(1)]
-    maps = resnet(torch.cat([*flipped, *(view.mT for view in flipped)][:views]))
+    maps = resnet(torch.cat([*flipped, *(view.mT for view in flipped)] if views == 8 else [patches]))
     pooled = []
     for cells, stride in zip(maps, (4, 4, 8, 8), strict=True):
         offsets = torch.arange(cells.shape[2]) * stride - (patch_px - 1) / 2
@@ -97,8 +97,8 @@ def test_the_trunk_matches_a_plain_resnet(device, resnet, patch_px, views):
     expected = torch.cat(pooled, 1).unflatten(0, (views, 3)).mean(0)
 
     patches = patches.to(device)
-    trunk = trunk_of(resnet, device, patch_px=patch_px, views=views)
-    result = trunk(scene_of(patches), centres(patches), patches.new_zeros(3))
+    trunk = trunk_of(resnet, device, patch_px=patch_px)
+    result = trunk(scene_of(patches), centres(patches), patches.new_zeros(3), views).mean(1)
     # Wide enough for reduced precision, and far below the difference between two patches.
     assert relative_error(result, expected) < 0.015 < relative_error(expected.roll(1, 0), expected) / 2
 
@@ -107,6 +107,7 @@ def test_the_trunk_takes_no_points(device, resnet):
     pixels = noise(1, 9, 9).to(device)
     assert trunk_of(resnet, device)(scene_of(pixels), pixels.new_zeros(0, 3), pixels.new_zeros(0)).shape == (
         0,
+        8,
         384,
     )
 

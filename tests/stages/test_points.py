@@ -127,4 +127,4 @@ def test_flipped_patches_are_the_patches_of_the_views(device):
     layers = Layers(torch.randn(1, 40, 40, generator=torch.Generator().manual_seed(0)).to(device), 9.0)
     point, angle = torch.tensor([[0, 170.0, 190.0]], device=device), torch.tensor([0.4], device=device)
     sampled = layers.patches(point.expand(8, 3), 12, 9.0, view_turns(angle, 8)[0])
-    torch.testing.assert_close(view_patches(sampled[:1], 8)[0], sampled, atol=1e-4, rtol=0)
+    torch.testing.assert_close(view_patches(sampled[:1], range(8))[0], sampled, atol=1e-4, rtol=0)

@@ -54,7 +54,7 @@ class Encoder:
         """(m, 3) points and their (m,) membrane angles -> the verdict, averaged over `views`."""
         turns = view_turns(angles, views)
         patches = scene.patches(points, self.settings.patch_px, self.settings.nm_per_px, turns[:, 0])
-        outputs = in_batches(lambda batch: _forward(self._fast_weights, batch), patches, views)
+        outputs = in_batches(lambda batch: _forward(self._fast_weights, batch), patches, range(views))
         outputs[..., 1:3] = _shift_nm(outputs, turns)
         mean = outputs.mean(1)
         return Verdict(mean[:, 0], mean[:, 1:3], mean[:, 3:])

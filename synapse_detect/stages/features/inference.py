@@ -1,7 +1,7 @@
 """Run a network over many patches at the speed of the device."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -40,15 +40,15 @@ def convolve_grey(patches: Tensor, weight: Tensor, bias: Tensor, padding_px: int
     return F.conv2d(pairs, kernel, bias, (2, 1))
 
 
-def in_batches(network: Callable[[Tensor], Tensor], patches: Tensor, views: int) -> Tensor:
-    """(m, size, size) -> (m, views, outputs) float32.
+def in_batches(network: Callable[[Tensor], Tensor], patches: Tensor, views: Sequence[int]) -> Tensor:
+    """(m, size, size) -> (m, views, outputs) float32, for `views` as `view_turns` numbers them.
 
     Batches are padded to a few sizes, because convolution libraries compile a kernel for each new shape.
     """
     pixels = CPU_BATCH_PIXELS if patches.device.type == "cpu" else GPU_BATCH_PIXELS
-    step = max(1, pixels // (BATCH_SIZES * views * patches.shape[1] * patches.shape[2]))
+    step = max(1, pixels // (BATCH_SIZES * len(views) * patches.shape[1] * patches.shape[2]))
     padding = -len(patches) % step if len(patches) else step
     padded = F.pad(patches.to(fastest_dtype(patches.device)), (0, 0, 0, 0, 0, padding))
     batches = padded.split(step * BATCH_SIZES)
     outputs = [network(view_patches(batch, views).flatten(0, 1)) for batch in batches]
-    return torch.cat(outputs).unflatten(0, (-1, views))[: len(patches)].float()
+    return torch.cat(outputs).unflatten(0, (-1, len(views)))[: len(patches)].float()

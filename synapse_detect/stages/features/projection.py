@@ -9,7 +9,6 @@ from torch.nn import functional as F
 from synapse_detect.config import FeatureSettings
 
 NEWTON_STEPS = 8
-RIDGE = 1e-3
 
 
 class Projection(NamedTuple):
@@ -60,9 +59,14 @@ def logistic_regression(features: Tensor, truth: Tensor, regularisation: float) 
     return weights
 
 
-def ridge_regression(inputs: Tensor, targets: Tensor) -> Tensor:
-    """(m, a) and (m, b) -> (a + 1, b) float64 weights, the intercepts last, under a slight penalty."""
-    design = F.pad(inputs, (0, 1), value=1).double()
-    gram = design.T @ design
-    gram.diagonal()[:-1] += RIDGE * gram.diagonal()[:-1].mean() + 1e-9
-    return torch.linalg.solve(gram, design.T @ targets.double())
+def ridge_regression(inputs: Tensor, targets: Tensor, ridge: float) -> Tensor:
+    """(m, a) and (m, b) -> (a + 1, b) float64 weights for `affine`. `ridge` is a share of each variance."""
+    mean, deviation, standard = _standardise(inputs.double())
+    gram = standard.T @ standard
+    gram.diagonal().add_(ridge * len(inputs))
+    weights = torch.linalg.solve(gram, standard.T @ targets.double()) / deviation[:, None]
+    return torch.cat([weights, (targets.mean(0) - mean @ weights)[None]])
+
+
+def affine(inputs: Tensor, weights: Tensor) -> Tensor:
+    return torch.addmm(weights[-1], inputs.double(), weights[:-1]).float()

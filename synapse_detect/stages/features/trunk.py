@@ -10,6 +10,8 @@ from synapse_detect.stages.layers import Scene, turn
 
 BLOCK_STRIDES = {"layer1.0": 1, "layer1.1": 1, "layer2.0": 2, "layer2.1": 1}
 BATCH_NORM_EPSILON = 1e-5
+# Level and upright by turns, so that the first few already stand for all.
+VIEWS = (0, 5, 1, 4, 2, 7, 3, 6)
 
 
 def fold_resnet18(checkpoint: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -46,10 +48,10 @@ class Trunk:
             profile = (-0.5 * (offsets_px / settings.pooling_px) ** 2).softmax(0)
             self._blocks.append((block, stride, trims, torch.outer(profile, profile).flatten().to(dtype)))
 
-    def __call__(self, scene: Scene, points: Tensor, angles: Tensor) -> Tensor:
-        """(m, 3) points and their (m,) membrane angles -> (m, 384), averaged over the views."""
+    def __call__(self, scene: Scene, points: Tensor, angles: Tensor, views: int = len(VIEWS)) -> Tensor:
+        """(m, 3) points and their (m,) membrane angles -> (m, views, 384)."""
         patches = scene.patches(points, self.settings.patch_px, self.settings.nm_per_px, turn(angles))
-        return in_batches(self._forward, patches, self.settings.views).mean(1)
+        return in_batches(self._forward, patches, VIEWS[:views])
 
     def _forward(self, x: Tensor) -> Tensor:
         """Each residual block's channels, pooled around the patch's centre."""

@@ -1,0 +1,291 @@
+"""Speed and memory beside the peers, in one run on this machine. Prints Markdown.
+
+SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.speed [PART...]
+"""
+
+import argparse
+import collections
+import contextlib
+import functools
+import math
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import cv2
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks.peers.common import working_layer
+from benchmarks.peers.unet import UNet
+from benchmarks.reference import VARIABLE, markdown_table, reference_folder
+from benchmarks.workloads import COMMAND, measure, write_texture
+from synapse_detect import (
+    Detector,
+    ImageOptions,
+    Settings,
+    Stages,
+    cross_validate,
+    open_images,
+    read_marks,
+    scoring,
+)
+from synapse_detect.chain import STANDARD_STAGES
+from synapse_detect.devices import choose_device
+from synapse_detect.model import Model, Sites
+from synapse_detect.stages.features.inference import fastest_dtype
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+
+ROUNDS = 3
+LAYER = (1, 2869, 4590)
+MOSAIC = (1, 10_240, 10_240)
+
+
+def seconds(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def race(*contestants):
+    """The best warm time of each. They take turns, so that a slow spell of the machine hits them alike."""
+    return np.min([[seconds(work) for work in contestants] for _ in range(ROUNDS + 1)][1:], axis=0)
+
+
+def megapixels(images):
+    return sum(math.prod(image.shape) for image in images) / 1e6
+
+
+class Bench:
+    def __init__(self, options, folder):
+        self.options, self.folder, self.device = options, folder, choose_device(options.device)
+        self.unet = UNet(self.device)
+        self.settings = Settings()
+        if os.environ.get(VARIABLE) or not options.quick:
+            vnc = reference_folder() / "data/vnc"
+            self.training = vnc / "a", vnc / "a.csv"
+            self.texture = open_images(options.images or vnc / "unmarked.tif")[0]
+        else:
+            print("Trained on synthetic tissue, with learned features.\n")
+            pixels, marks = synthetic_tissue(layers=2)
+            self.training = open_images(pixels, ImageOptions(PIXEL_SIZE_NM)), marks
+            self.texture = open_images(options.images or self.training[0])[0]
+            self.settings = self.settings.changed({"features": {"kind": "learned"}})
+
+    def fit(self, changes, training=None):
+        settings = self.settings.changed(changes).changed({"threshold": 0.5})
+        return Detector.fit(*training or self.training, settings, device=self.device)
+
+    @functools.cached_property
+    def default(self):
+        return Detector.load(self.options.model, self.device) if self.options.model else self.fit({})
+
+    @functools.cached_property
+    def fast(self):
+        return self.fit({"first_pass": Settings.preset("fast").first_pass.model_dump()})
+
+    def image(self, name, shape, **details):
+        path = self.folder / f"{name}.tif"
+        return path if path.exists() else write_texture(path, self.texture, *shape, **details)
+
+    def workloads(self):
+        """Names, and files or arrays."""
+        yield "mosaic of 105 Mpx", self.image("mosaic", MOSAIC)
+        yield "stack of 20 × 1024², deflate", self.image("stack", (20, 1024, 1024), compression="zlib")
+        if self.device.type == "cuda":
+            layer = open_images(self.image("mosaic", MOSAIC))[0].read(0)
+            yield (
+                "10 mosaics in host memory",
+                open_images([layer] * 10, ImageOptions(self.texture.pixel_size_nm)),
+            )
+        if self.options.quick:
+            return
+        yield "mosaic, 16 bits", self.image("mosaic16", MOSAIC, dtype=np.uint16)
+        yield "layer of 4590 × 2869", self.image("layer", LAYER)
+        yield "layer, 16 bits", self.image("layer16", LAYER, dtype=np.uint16)
+        (self.folder / "many").mkdir(exist_ok=True)
+        for number in range(200):
+            self.image(f"many/{number}", (1, 768, 1024), first_layer=number)
+        yield "folder of 200 × 1024 × 768", self.folder / "many"
+        yield "one image of 1024²", self.image("small", (1, 1024, 1024))
+
+
+def detect(bench):
+    """Detection from Python, warm, with file reading. Mpx/s, and the ratio to the U-Net."""
+    for name, source in bench.workloads():
+        unet_s, *ours_s = race(
+            lambda source=source: bench.unet.detect_all(open_images(source)),
+            functools.partial(bench.default.detect, source),
+            functools.partial(bench.fast.detect, source),
+        )
+        size = megapixels(open_images(source))
+        default, fast = (f"{size / time_s:.0f} ({unet_s / time_s:.1f}×)" for time_s in ours_s)
+        yield {"Input": name, "U-Net": f"{size / unet_s:.0f}", "default": default, "fast": fast}
+
+
+def commands(bench):
+    """Detection as a fresh process, start-up included. Seconds, and peak memory."""
+    model = bench.folder / "default.safetensors"
+    bench.default.save(model)
+    device = ("--device", bench.device)
+    for number, (name, source) in enumerate(bench.workloads()):
+        if isinstance(source, Path):
+            unet = measure(sys.executable, "-m", "benchmarks.peers.unet", source, bench.device)
+            ours = measure(*COMMAND, "detect", model, source, "-o", bench.folder / f"out{number}", *device)
+            yield {
+                "Input": name,
+                "U-Net": f"{unet.wall_s:.1f} s, {unet.peak_mb:.0f} MB",
+                "default": f"{ours.wall_s:.1f} s ({unet.wall_s / ours.wall_s:.1f}×), {ours.peak_mb:.0f} MB",
+            }
+    for name, command in {
+        "`import torch`": (sys.executable, "-c", "import torch"),
+        "`--help`": (*COMMAND, "--help"),
+    }.items():
+        yield {"Input": name, "U-Net": "", "default": f"{measure(*command).wall_s:.2f} s"}
+
+
+def stages(bench):
+    """Thread time of each stage on the mosaic, in milliseconds per input megapixel."""
+    spent = collections.Counter()
+
+    def timed(name, function):
+        def run(*arguments, **keywords):
+            started = time.perf_counter()
+            result = function(*arguments, **keywords)
+            if bench.device.type == "cuda":
+                torch.cuda.current_stream().synchronize()
+            spent[name] += time.perf_counter() - started
+            return result
+
+        return run
+
+    names = ("normalise", "smooth", "keypoints", "filter", "converge", "cluster", "classify", "select")
+    model = bench.folder / "stages.safetensors"
+    bench.default.save(model)
+    detector = Detector.load(
+        model, bench.device, Stages(**{name: timed(name, getattr(STANDARD_STAGES, name)) for name in names})
+    )
+    images = open_images(bench.image("mosaic", MOSAIC))
+    with contextlib.ExitStack() as patches:
+        for name, owner, attribute in (
+            ("read", scoring, "read_blocks"),
+            ("first pass", Model, "screen"),
+            ("features", Model, "vectors"),
+        ):
+            patches.enter_context(mock.patch.object(owner, attribute, timed(name, getattr(owner, attribute))))
+        detector.detect(images)
+        spent.clear()
+        detector.detect(images)
+    yield {name: f"{time_s * 1e3 / megapixels(images):.2f}" for name, time_s in spent.items()}
+
+
+def candidates(bench):
+    """From the layer to candidates, against OpenCV's SIFT detection at the working scale. Mpx/s."""
+    images = open_images(bench.image("layer", LAYER))
+    grey = cv2.normalize(working_layer(images[0], 0), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+
+    def stop_there(model, scene, points):
+        none = points[:0]
+        return Sites(
+            none, none[:, 0], none[:, 0], none, none.new_zeros(0, len(model.describer.estimator) - 1)
+        )
+
+    with mock.patch.object(Model, "screen", stop_there):
+        sift_s, ours_s = race(lambda: cv2.SIFT_create().detect(grey), lambda: bench.default.detect(images))
+    size = megapixels(images)
+    yield {
+        "OpenCV SIFT": f"{size / sift_s:.0f}",
+        "candidates": f"{size / ours_s:.0f} ({sift_s / ours_s:.0f}×)",
+    }
+
+
+def training(bench):
+    """Training and evaluation on one half. Seconds."""
+    images = open_images(bench.training[0])
+    marks = read_marks(bench.training[1], images)
+    bench.fit({})
+    unet_s = seconds(lambda: UNet(bench.device).fit(images, marks, 0))
+    arguments = (images, marks, bench.settings)
+    times_s = {
+        "Python": [
+            seconds(functools.partial(work, *arguments, device=bench.device))
+            for work in (Detector.fit, cross_validate)
+        ]
+    }
+    if isinstance(bench.training[0], Path):
+        shared = (bench.training[0], "--marks", bench.training[1], "--device", bench.device, "-o")
+        times_s["command line"] = [
+            measure(*COMMAND, name, *shared, bench.folder / name).wall_s for name in ("train", "evaluate")
+        ]
+    for name, (train_s, evaluate_s) in times_s.items():
+        yield {
+            "Through": name,
+            "U-Net training": f"{unet_s:.0f}",
+            "train": f"{train_s:.1f} ({unet_s / train_s:.1f}× faster)",
+            "evaluate": f"{evaluate_s:.1f} ({evaluate_s / train_s:.1f}× train)",
+        }
+
+
+def variants(bench):
+    """Each variant: one fit with a given threshold, detection, and the factor that ten times the input costs."""
+    (source,), marks = open_images(bench.training[0]), pd.read_csv(bench.training[1])
+    stack = np.stack([source.read(z) for z in range(source.shape[0])])
+    options = ImageOptions(source.pixel_size_nm, source.section_thickness_nm)
+    tenfold = (
+        open_images([stack] * 10, options),
+        pd.concat(marks.assign(image=str(copy)) for copy in range(10)),
+    )
+    small, large = (open_images(bench.image(f"side{side}", (1, side, side))) for side in (2400, 7590))
+    changes = {
+        method: {"cluster": {"method": method}}
+        for method in ("complete", "farthest-point", "mean", "weighted-mean")
+    }
+    changes |= {kind: {"features": {"kind": kind}} for kind in ("learned", "disk")}
+    for name, change in (changes | {"classic": Settings.preset("classic").model_dump()}).items():
+        started = time.perf_counter()
+        detector = bench.fit(change)
+        fit_s = time.perf_counter() - started
+        more_marks_s = seconds(functools.partial(bench.fit, change, tenfold))
+        detector.detect(small)
+        small_s, large_s = (seconds(functools.partial(detector.detect, images)) for images in (small, large))
+        yield {
+            "Variant": name,
+            "fit, s": f"{fit_s:.1f}",
+            "10× the marks": f"{more_marks_s / fit_s:.1f}×",
+            "detect, Mpx/s": f"{megapixels(large) / large_s:.0f}",
+            "10× the pixels": f"{large_s / small_s:.1f}×",
+        }
+
+
+PARTS = {part.__name__: part for part in (detect, commands, stages, candidates, training, variants)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument(
+        "--quick", action="store_true", help="fewer inputs, and no need of the reference data"
+    )
+    parser.add_argument("--model", type=Path, help="in place of the default model")
+    parser.add_argument("--images", type=Path, help="the texture to detect in")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(options, Path(folder))
+        on_gpu = bench.device.type == "cuda"
+        name = (
+            torch.cuda.get_device_name(bench.device) if on_gpu else torch.cpu.get_capabilities()["cpu_name"]
+        )
+        print(
+            f"{name}, {torch.get_num_threads()} CPU threads, {fastest_dtype(bench.device)}, torch {torch.__version__}\n"
+        )
+        for part in options.parts or (("detect", "stages", "training") if options.quick else PARTS):
+            print(PARTS[part].__doc__, markdown_table(list(PARTS[part](bench))), "", sep="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

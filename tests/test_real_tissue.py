@@ -1,0 +1,114 @@
+"""One real scene, however it is stored or framed, gives the same detections."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+from synapse_detect import Detector, Settings, score_detections
+
+SIZE_NM = 4.6
+
+
+@pytest.fixture(scope="module")
+def vnc(reference_data):
+    return reference_data / "data/vnc"
+
+
+@pytest.fixture(scope="module")
+def trained(vnc):
+    return Detector.fit(vnc / "a", vnc / "a.csv", device="cpu")
+
+
+@pytest.fixture(scope="module")
+def scene(vnc):
+    return tifffile.imread(vnc / "unmarked.tif")[:10]
+
+
+def detect(detector, pixels, size_nm=SIZE_NM):
+    return detector.detect(pixels, pixel_size_nm=size_nm, section_thickness_nm=50)
+
+
+@pytest.fixture(scope="module")
+def expected(trained, scene):
+    found = detect(trained, scene)
+    assert len(found) > 50
+    return found
+
+
+def agreement(expected, found):
+    f1 = score_detections(expected[["image", "z", "y", "x"]], found, pixel_size_nm=SIZE_NM)["f1"]
+    print(f"F1 {f1:.3f}")
+    return f1
+
+
+def test_the_other_half_is_found(trained, vnc):
+    found = trained.detect(vnc / "b", threshold=0)
+    figures = score_detections(vnc / "b.csv", found, pixel_size_nm=SIZE_NM, threshold=trained.threshold)
+    assert figures["ap"] > 0.84
+    assert figures["f1"] > 0.74
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda x: x.astype(np.uint16) * 257,
+        lambda x: x.astype(np.uint16) * 16 + 30_000,
+        lambda x: x.astype(np.int16) - 128,
+        lambda x: x.astype(np.uint32) << 24,
+        lambda x: x.astype(np.float32) / 255,
+    ],
+    ids=["16 bits", "12 bits on an offset", "signed", "32 bits", "float"],
+)
+def test_bit_depth_and_range_change_nothing(trained, scene, expected, store):
+    assert agreement(expected, detect(trained, store(scene))) >= 0.99
+
+
+@pytest.mark.parametrize("zoom", [0.4, 0.7, 1.5])
+def test_another_pixel_size(trained, scene, expected, zoom):
+    method = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+    resized = np.stack([cv2.resize(layer, None, fx=zoom, fy=zoom, interpolation=method) for layer in scene])
+    found = detect(trained, resized, SIZE_NM / zoom)
+    found[["y", "x"]] = (found[["y", "x"]] + 0.5) / zoom - 0.5
+    assert agreement(expected, found) >= 0.9
+
+
+def test_stuck_pixels(trained, scene, expected):
+    stuck = scene.astype(np.uint16) * 4 + 2000
+    chance = np.random.default_rng(0).random(scene.shape[1:])
+    stuck[:, chance < 0.0005], stuck[:, chance > 0.9995] = 0, 65535
+    assert agreement(expected, detect(trained, stuck)) >= 0.9
+
+
+@pytest.mark.parametrize(("grey", "width_px"), [(0, 301), (255, 301), (0, 7), (255, 1200)])
+def test_padding(trained, scene, expected, grey, width_px):
+    found = detect(trained, np.pad(scene, ((0, 0), (width_px,) * 2, (width_px,) * 2), constant_values=grey))
+    found[["y", "x"]] -= width_px
+    assert agreement(expected, found) >= 0.9
+    assert found[["y", "x"]].stack().between(-15, 1024 + 15).all()
+
+
+def test_blocks_leave_no_seam(trained, scene, expected):
+    settings = trained.settings.changed({"blocks": {"side_nm": 2400}})
+    model = replace(trained.model, describer=replace(trained.model.describer, settings=settings))
+    found = detect(replace(trained, model=model), scene)
+    assert not found.equals(expected)
+    assert agreement(expected, found) >= 0.9
+
+
+def test_blank_and_noisy_layers_give_nothing(trained):
+    noise = np.random.default_rng(0).normal(120, 20, (1024, 1024))
+    layers = np.stack([noise * 0, noise * 0 + 255, noise]).astype(np.uint8)
+    assert trained.detect(layers, 0, pixel_size_nm=SIZE_NM).empty
+
+
+def test_pale_synapses_are_found_too(vnc):
+    a, b = (255 - tifffile.imread(vnc / f"{half}/vnc-{half}.tif") for half in "ab")
+    scale = {"pixel_size_nm": SIZE_NM, "section_thickness_nm": 50}
+    marks = pd.read_csv(vnc / "a.csv")
+    detector = Detector.fit({"vnc-a.tif": a}, marks, Settings(threshold=0.5), device="cpu", **scale)
+    found = detector.detect({"vnc-b.tif": b}, 0, **scale)
+    assert score_detections(vnc / "b.csv", found, pixel_size_nm=SIZE_NM)["ap"] > 0.8
