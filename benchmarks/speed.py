@@ -231,7 +231,7 @@ def training(bench):
 
 
 def variants(bench):
-    """Each variant: one fit with a given threshold, detection, and the factor that ten times the input costs."""
+    """Each variant: one fit with a given threshold, detection, and what ten times the input costs."""
     (source,), marks = open_images(bench.training[0]), pd.read_csv(bench.training[1])
     stack = np.stack([source.read(z) for z in range(source.shape[0])])
     options = ImageOptions(source.pixel_size_nm, source.section_thickness_nm)
@@ -280,9 +280,8 @@ def main():
         name = (
             torch.cuda.get_device_name(bench.device) if on_gpu else torch.cpu.get_capabilities()["cpu_name"]
         )
-        print(
-            f"{name}, {torch.get_num_threads()} CPU threads, {fastest_dtype(bench.device)}, torch {torch.__version__}\n"
-        )
+        threads, dtype = torch.get_num_threads(), fastest_dtype(bench.device)
+        print(f"{name}, {threads} CPU threads, {dtype}, torch {torch.__version__}\n")
         for part in options.parts or (("detect", "stages", "training") if options.quick else PARTS):
             print(PARTS[part].__doc__, markdown_table(list(PARTS[part](bench))), "", sep="\n\n", flush=True)
 

@@ -21,6 +21,7 @@ _HOMES = {
     "Stages": "chain",
     "InputError": "errors",
     "diagnose": "doctor",
+    "describe": "io.describe",
     "ImageOptions": "io.options",
     "MarkOptions": "io.options",
     "open_images": "io.images",

@@ -182,7 +182,7 @@ def _check_options(
     if workers and scheduler:
         raise InputError("--workers starts a cluster and --scheduler joins one; give only one of them")
     if (workers or scheduler) and importlib.util.find_spec("distributed") is None:
-        raise InputError("--workers and --scheduler need Dask; run: pip install 'synapse-detect[dask]'")
+        raise InputError("--workers and --scheduler need Dask; in the project, run pip install '.[dask]'")
 
 
 def _need_some(images: Sequence[object], failures: list[str]) -> None:

@@ -80,7 +80,7 @@ def review(
 
 def _check_window_can_open() -> None:
     if importlib.util.find_spec("napari") is None:
-        raise InputError("review needs napari; install it with: pip install 'synapse-detect[napari]'")
+        raise InputError("review needs napari; in the project's folder, run: pip install '.[napari]'")
     # Where Qt finds no display it aborts the process, so another process tries first.
     probe = "from qtpy.QtWidgets import QApplication; QApplication([])"
     if subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode:

@@ -6,7 +6,7 @@ import pytest
 def test_without_the_extra_it_says_what_to_install(run_cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "napari", None)
     code, _, error = run_cli("review", "image.tif")
-    assert code == 1 and "synapse-detect[napari]" in error
+    assert code == 1 and ".[napari]" in error
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")

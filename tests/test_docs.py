@@ -1,0 +1,144 @@
+"""The manual's examples run, its links lead somewhere, and its settings page is current.
+
+`python -m tests.test_docs` rewrites that page.
+"""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import pytest
+import tifffile
+from nbclient import NotebookClient
+from pydantic import BaseModel
+
+from synapse_detect import InputError, Settings
+from synapse_detect.config import PRESETS
+from synapse_detect.stages.features import encoder
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+from synapse_detect.training.pretrained import download
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+SETTINGS_HEAD = """# Settings
+
+`--config FILE.toml` changes any setting for `train` and `evaluate`. A model keeps the settings that it was
+trained with. Lengths are in nanometres, and brightness in standard deviations of the tissue.
+
+```toml
+seed = 1
+
+[cluster]
+method = "farthest-point"
+distance_nm = 315
+```
+
+In Python, the same is `Settings().changed({"seed": 1, "cluster": {...}})`. [Method](method.md) explains the
+stages. Brackets give a preset's own value.
+
+| Setting | Default | Meaning |
+|---|---|---|
+"""
+
+
+def settings_page():
+    def rows(group, presets, prefix):
+        for name, field in type(group).model_fields.items():
+            value = getattr(group, name)
+            theirs = {preset: getattr(other, name) for preset, other in presets.items()}
+            if isinstance(value, BaseModel):
+                yield from rows(value, theirs, f"{prefix}{name}.")
+                continue
+            shown = "unset" if value is None else f"`{json.dumps(value)}`"
+            shown += "".join(f" ({key}: `{json.dumps(own)}`)" for key, own in theirs.items() if own != value)
+            choices = [
+                choice for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)
+            ]
+            meaning = field.description + (f". One of `{'`, `'.join(choices)}`" if choices else "")
+            yield f"| `{prefix}{name}` | {shown} | {meaning} |\n"
+
+    return SETTINGS_HEAD + "".join(rows(Settings(), {name: Settings.preset(name) for name in PRESETS}, ""))
+
+
+def examples(page):
+    blocks = re.findall(
+        r"(<!-- not run -->\n)?```(sh|python)\n(.*?)```", page.read_text(encoding="utf-8"), re.S
+    )
+    return [(language, code) for is_skipped, language, code in blocks if not is_skipped]
+
+
+@pytest.fixture
+def pretrained_weights():
+    try:
+        download()
+    except InputError:
+        pytest.skip("needs the pretrained weights")
+
+
+@pytest.fixture
+def user_folder(tmp_path, monkeypatch, model_path):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(model_path, "model.safetensors")
+    for seed, folder in enumerate(("new-images", "images")):
+        pixels, marks = synthetic_tissue(seed, 640, 640, layers=2)
+        Path(folder).mkdir()
+        metadata = {"axes": "ZYX", "unit": "nm", "spacing": 50}
+        resolution = (1 / PIXEL_SIZE_NM,) * 2
+        tifffile.imwrite(f"{folder}/s1.tif", pixels, imagej=True, resolution=resolution, metadata=metadata)
+    pd.DataFrame(marks, columns=["z", "y", "x"]).assign(image="s1.tif").to_csv("marks.csv", index=False)
+    fit = encoder.Encoder.fit
+
+    def briefly(scene, lesson, settings, *others):
+        return fit(scene, lesson, settings.model_copy(update={"steps": 40}), *others)
+
+    monkeypatch.setattr(encoder.Encoder, "fit", briefly)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, user_folder, pretrained_weights, run_cli):
+    names = {}
+    for language, code in examples(page):
+        if language == "python":
+            exec(code, names)
+            continue
+        for line in code.replace("\\\n", " ").splitlines():
+            program, *arguments = shlex.split(line, comments=True)
+            assert program == "synapse-detect"
+            status, _, error = run_cli(*arguments)
+            assert status == 0, f"{line}\n{error}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]
+
+
+def test_the_settings_page_is_current():
+    assert (ROOT / "docs/settings.md").read_text(encoding="utf-8") == settings_page()
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
+def test_the_notebooks_are_stored_clean_and_run(path, tmp_path, request, pretrained_weights):
+    notebook = nbformat.read(path, as_version=4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    for cell in notebook.cells:
+        if "download_sample(" in cell.source:
+            vnc = request.getfixturevalue("reference_data") / "data/vnc"
+            cell.source = f"image_path, marks_path = {str(vnc / 'b/vnc-b.tif')!r}, {str(vnc / 'b.csv')!r}"
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+
+
+if __name__ == "__main__":
+    (ROOT / "docs/settings.md").write_text(settings_page(), encoding="utf-8")
