@@ -184,7 +184,7 @@ def stages(bench):
 
 
 def candidates(bench):
-    """From the layer to candidates, against OpenCV's SIFT detection at the working scale. Mpx/s."""
+    """From the layer to candidates, against OpenCV's default SIFT detection at 9 nm per pixel. Mpx/s."""
     images = open_images(bench.image("layer", LAYER))
     grey = cv2.normalize(working_layer(images[0], 0), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
 

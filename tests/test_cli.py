@@ -74,6 +74,7 @@ def test_the_contact_sheet_has_the_synapse_in_the_middle(train):
         (("--device", f"cuda:{torch.cuda.device_count()}"), {}, "--device cpu"),
         (("-o", "marks.csv", "--overwrite"), {}, "is an input"),
         (("-o", "other.csv"), {}, "--overwrite"),
+        (("-o", "other.csv/model"), {}, "not a folder"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_no_file(train, tmp_path, options, changes, message):

@@ -223,3 +223,26 @@ def test_a_model_is_plain_safetensors_with_a_version(detector, tmp_path):
     with safetensors.safe_open(tmp_path / "model", "numpy") as file:
         header = json.loads(file.metadata()[model_file.HEADER_KEY])
     assert (header["format_version"], header["record"]["threshold"]) == (1, 0.25)
+
+
+def test_marks_on_a_blank_layer_are_refused(quick_settings):
+    pixels = np.concatenate([TRAINING[0], 0 * TRAINING[0]])
+    with pytest.raises(
+        InputError, match="26 of the marks lie on padding, blank or pure noise, the first at z 1"
+    ):
+        Detector.fit(pixels, TRAINING[1] + (1, 0, 0), quick_settings, **SCALE)
+
+
+def test_training_on_unaligned_layers_turns_agreement_off(quick_settings):
+    def weight(second_seed):
+        pixels, marks = synthetic_tissue(second_seed)
+        stack, marks = (
+            np.concatenate([TRAINING[0], pixels]),
+            np.vstack([TRAINING[1], marks + np.array([1, 0, 0])]),
+        )
+        settings = quick_settings.changed({"threshold": 0.5})
+        return Detector.fit(
+            stack, marks, settings, section_thickness_nm=50, **SCALE
+        ).settings.select.agreement_weight
+
+    assert weight(second_seed=0) > 0 == weight(second_seed=1)

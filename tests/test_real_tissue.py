@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import tifffile
 
-from synapse_detect import Detector, Settings, score_detections
+from synapse_detect import Detector, ImageOptions, Settings, open_images, score_detections
 
 SIZE_NM = 4.6
 
@@ -112,3 +112,24 @@ def test_pale_synapses_are_found_too(vnc):
     detector = Detector.fit({"vnc-a.tif": a}, marks, Settings(threshold=0.5), device="cpu", **scale)
     found = detector.detect({"vnc-b.tif": b}, 0, **scale)
     assert score_detections(vnc / "b.csv", found, pixel_size_nm=SIZE_NM)["ap"] > 0.8
+
+
+def test_padding_in_the_layers_beside_costs_nothing(trained, scene, expected):
+    torn = scene.copy()
+    torn[1::2, :, :700] = 0
+    found, before = (table.query("z % 2 == 0 and x < 450") for table in (detect(trained, torn), expected))
+    assert len(found) >= 0.8 * len(before) > 10
+
+
+def test_unaligned_layers_are_treated_one_by_one(trained, scene):
+    shuffled = np.stack([np.rot90(layer, z) for z, layer in enumerate(scene)])
+    assert agreement(trained.detect(shuffled, pixel_size_nm=SIZE_NM), detect(trained, shuffled)) >= 0.9
+
+
+@pytest.mark.parametrize("grey", [215, 8], ids=["resin", "grid bar"])
+def test_empty_areas_are_not_tissue(trained, scene, expected, grey):
+    empty = np.random.default_rng(0).normal(grey, 4, scene.shape).clip(0, 255).astype(np.uint8)
+    both = np.concatenate([scene, empty], 2)
+    assert agreement(expected, detect(trained, both)) >= 0.85
+    area_um2 = sum(block.tissue_um2 for block in trained.score(open_images(both, ImageOptions(SIZE_NM))))
+    assert area_um2 == pytest.approx(scene.size * SIZE_NM**2 / 1e6, rel=0.1)

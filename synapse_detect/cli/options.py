@@ -90,7 +90,7 @@ def settings_from(
     changes: dict[str, dict[str, Any]] = {
         "--features": {"features": {"kind": features}},
         "--clustering": {"cluster": {"method": clustering}},
-        "--seed": {"seed": seed, "cluster": {"seed": seed}},
+        "--seed": {"seed": seed},
         "--k": {"classify": {"k": k}},
         "--threshold": {"threshold": threshold},
     }

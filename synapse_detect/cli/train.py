@@ -57,8 +57,8 @@ def train(
 
     with progress_bar() as progress:
         detector = Detector.fit(opened, marked, settings, weights=weights, device=device, progress=progress)
-    write_contact_sheet(sheet, opened, marked)
     detector.save(output)
+    write_contact_sheet(sheet, opened, marked)
 
     used, given = int(detector.summary["marks"]), int(marked.points["is_synapse"].sum())
     count = f"{used}" if used == given else f"{used} of the {given} (the rest lie past the limit on area)"

@@ -151,6 +151,11 @@ def _warnings(tested: Sequence[Fold], given_marks: int) -> list[str]:
         warnings.append(
             f"Only {used} of the {given_marks} marks were used; the rest lie past the area limit."
         )
+    if material.share_read < 1:
+        warnings.append(
+            f"Only {material.share_read:.0%} of the marked tissue was read. False detections in the rest "
+            "are not counted, so precision and average precision are too high."
+        )
     if used < FEW_MARKS:
         warnings.append(f"With only {used} marks these figures are rough. Mark more before you quote them.")
     unchosen = [fold for fold in tested if not fold.choosing_marks]

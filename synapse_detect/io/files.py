@@ -35,8 +35,11 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike], overwrite: bool) -> None:
-    """Refuse to write over an input, or over any other file unless `overwrite` is set."""
+    """Refuse to write over an input, in a bad place, or over any other file without `overwrite`."""
     path = Path(path)
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{path}: {folder} is not a folder that can be written to; choose another output")
     if not path.exists():
         return
     if any(Path(source).exists() and path.samefile(source) for source in inputs):

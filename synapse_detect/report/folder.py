@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from synapse_detect.errors import InputError
 from synapse_detect.io.files import PathLike, atomic_path, check_output, write_table
 
 if TYPE_CHECKING:
@@ -19,12 +18,8 @@ DECIMALS = 4
 
 def check_folder(folder: PathLike, inputs: Sequence[PathLike], overwrite: bool) -> None:
     """Refuse a folder in which the report would replace an input, or another run unless `overwrite`."""
-    folder = Path(folder)
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest}: is a file; give a folder for the report")
     for name in FILES:
-        check_output(folder / name, inputs, overwrite)
+        check_output(Path(folder, name), inputs, overwrite)
 
 
 def write_report(evaluation: "Evaluation", folder: PathLike, overwrite: bool = False) -> Path:

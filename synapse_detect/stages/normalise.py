@@ -17,6 +17,8 @@ MIN_NEIGHBOUR_CORRELATION = 0.06
 # Layers of one tissue differ by this much in skew, and are left alone.
 NATURAL_SKEW = 0.04
 MAX_SKEW_CHANGE = 0.2
+# An empty area is at least EMPTY_CELLS cells wide and high, with this share of the tissue's contrast.
+CELL_NM, CELL_SAMPLES, EMPTY_CELLS, FLAT_CONTRAST = 400.0, 6, 3, 0.22
 MEAN_ABSOLUTE_TO_STANDARD_DEVIATION = 1.22
 
 
@@ -37,7 +39,9 @@ def normalise(stored: Layers, settings: NormaliseSettings) -> tuple[Layers, Laye
     has_padding = bool(blank.view(torch.uint8).max())
     if has_padding:
         _grow(blank)
-    layer, y, x = _tissue_sample(blank, has_padding)
+    empty, near_empty = _empty_areas(pixels, nm_per_px)
+    unsampled = blank if near_empty is None else blank | near_empty
+    layer, y, x = _tissue_sample(unsampled, has_padding or near_empty is not None)
     lighting = _lighting(pixels[layer, y, x], y, x, pixels.shape[1:])
     normalised = kernels.standardise(pixels, lighting, LIMIT)
     _mend_stuck_pixels(normalised)
@@ -51,6 +55,8 @@ def normalise(stored: Layers, settings: NormaliseSettings) -> tuple[Layers, Laye
     if has_padding or is_noise.any():
         blank |= is_noise[:, None, None]
         normalised.masked_fill_(blank, 0)
+    if empty is not None:
+        blank |= empty
     return Layers(normalised, nm_per_px), Layers(blank.logical_not_(), nm_per_px)
 
 
@@ -85,6 +91,32 @@ def _match_skew(normalised: Tensor, values: Tensor, wanted: float) -> Tensor:
     )
 
 
+def _empty_areas(pixels: Tensor, nm_per_px: float) -> tuple[Tensor, Tensor] | tuple[None, None]:
+    """Masks of resin, vessels and grid bars, and of the same with a rim; None if there are none.
+
+    They are wide, flat and of another grey than the tissue. A sparse stain's background is flat but not that.
+    """
+    stride = max(1, round(CELL_NM / nm_per_px / CELL_SAMPLES))
+    sample = pixels[:, ::stride, ::stride]
+    if min(sample.shape[1:]) < CELL_SAMPLES * EMPTY_CELLS:
+        return None, None
+    cells = sample.unfold(1, CELL_SAMPLES, CELL_SAMPLES).unfold(2, CELL_SAMPLES, CELL_SAMPLES).flatten(3)
+    grey = cells.mean(3)
+    contrast = (cells - grey[..., None]).abs().mean(3)
+    usual = contrast.where(contrast > 0, torch.nan).flatten(1).nanquantile(0.85, 1)[:, None, None]
+    usual_grey = grey.where(contrast > usual / 2, torch.nan).nanmean((1, 2), keepdim=True)
+    is_flat = (contrast > 0) & (contrast < FLAT_CONTRAST * usual) & ((grey - usual_grey).abs() > 0.7 * usual)
+    corners = -F.max_pool2d(-is_flat.float(), EMPTY_CELLS, 1)
+    if not corners.any():
+        return None, None
+    empty = F.max_pool2d(F.pad(corners, (EMPTY_CELLS - 1,) * 4), EMPTY_CELLS, 1)
+    y, x = (
+        (torch.arange(side, device=pixels.device) // (stride * CELL_SAMPLES)).clamp(max=count - 1)
+        for side, count in zip(pixels.shape[1:], empty.shape[1:], strict=True)
+    )
+    return (empty > 0)[:, y][:, :, x], (F.max_pool2d(empty, 3, 1, 1) > 0)[:, y][:, :, x]
+
+
 def _mend_stuck_pixels(normalised: Tensor) -> None:
     """Give each lone pixel at the limit the median of those around it. A patch of dark stain stays."""
     if max(map(abs, torch.stack(normalised.aminmax()).tolist())) < LIMIT:
@@ -109,13 +141,13 @@ def _grow(mask: Tensor) -> None:
         after |= either
 
 
-def _tissue_sample(blank: Tensor, has_padding: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _tissue_sample(blank: Tensor, has_blanks: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Indices, each (n, SAMPLES) or broadcasting to it, of pixels spread over each layer's tissue."""
     count, height, width = blank.shape
     # Steps of the golden ratio fall into no rhythm with the rows.
     steps = torch.arange(SAMPLES, device=blank.device, dtype=torch.float64)[None]
     share = (steps + (steps * steps * 0.6180339887) % 1) / SAMPLES
-    if has_padding:
+    if has_blanks:
         seen = (~blank).flatten(1).cumsum(1, dtype=torch.int32)
         flat = torch.searchsorted(seen, (share * seen[:, -1:]).int(), right=True).clamp(
             max=height * width - 1

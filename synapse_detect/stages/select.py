@@ -6,6 +6,11 @@ from torch import Tensor
 from synapse_detect import kernels
 from synapse_detect.config import SelectSettings
 
+TISSUE_WITHIN_NM = 1000.0
+STRONG = 0.6
+# In aligned layers most synapses go on in the next one; by chance, hardly any do.
+MIN_CONTINUED_SHARE = 0.24
+
 
 def select(points: Tensor, scores: Tensor, layer_steps: Tensor, settings: SelectSettings) -> Tensor:
     """(m, 3) candidates and (m,) scores -> (m,) final scores, negative for those that repeat a better one.
@@ -26,15 +31,29 @@ def layer_step(section_thickness_nm: float | None, settings: SelectSettings) -> 
 def agree(points: Tensor, scores: Tensor, layer_steps: Tensor, settings: SelectSettings) -> Tensor:
     """Blend each score with the best one near it in the layer above and in the layer below.
 
-    A layer without any candidate, beyond the stack or lost in cutting, has no say.
+    A neighbouring layer has no say where it holds no candidate at all: beyond the stack, in padding or in a
+    tear. Nor has it any if the two layers do not line up.
     """
-    support, voices = torch.zeros_like(scores), torch.zeros_like(scores)
-    for direction in (-1, 1):
-        moved = torch.column_stack([points[:, 0] + direction * layer_steps, points[:, 1:]])
-        query, other = kernels.neighbours_within(moved, points, settings.agreement_radius_nm)
-        has_say = torch.isin(moved[:, 0], points[:, 0].unique()) & (layer_steps > 0)
-        support += torch.zeros_like(scores).scatter_reduce_(0, query, scores[other], "amax") * has_say
-        voices += has_say
+    if not layer_steps.any():
+        return scores
+    step = torch.column_stack([layer_steps, torch.zeros_like(points[:, 1:])])
+    moved = torch.cat([points - step, points + step])
+    query, other = kernels.neighbours_within(
+        moved, points, max(TISSUE_WITHIN_NM, settings.agreement_radius_nm)
+    )
+    is_match = (moved[query] - points[other]).norm(dim=1) <= settings.agreement_radius_nm
+    support = scores.new_full((len(moved),), -1).scatter_reduce_(0, query, scores[other] * is_match, "amax")
+    has_say = (support >= 0) & (layer_steps > 0).repeat(2)
+
+    upper_layers, pair = torch.cat([moved[: len(points), 0], points[:, 0]]).unique(return_inverse=True)
+    is_strong = has_say & (scores > STRONG).repeat(2)
+    strong, continued = (
+        torch.zeros_like(upper_layers).index_add_(0, pair, votes.float())
+        for votes in (is_strong, is_strong & (support > STRONG))
+    )
+    # The added 1 keeps a few synapses from proving anything.
+    has_say &= ((continued + 1) / (strong + 1) >= MIN_CONTINUED_SHARE)[pair]
+    voices, support = (values.view(2, -1).sum(0) for values in (has_say, support * has_say))
     return torch.where(voices > 0, scores.lerp(support / voices, settings.agreement_weight), scores)
 
 

@@ -5,7 +5,8 @@ import itertools
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import pandas as pd
 import torch
@@ -20,6 +21,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
 from synapse_detect.progress import Progress
+from synapse_detect.stages.label import nearest_within
 from synapse_detect.stages.layers import Layers, Scene
 from synapse_detect.stages.normalise import skew
 from synapse_detect.stages.select import layer_step
@@ -27,8 +29,10 @@ from synapse_detect.stages.select import layer_step
 # About 3 GB in memory at the working scale.
 MAX_AREA_NM2 = 35_000e6
 # Blocks without a mark add only background. They fill up to this area, or to twice that of the marked blocks.
-UNMARKED_AREA_NM2 = 2_500e6
-SKEW_SAMPLE_STRIDE = 8
+UNMARKED_AREA_NM2 = 6_000e6
+SKEW_BLOCKS, SKEW_STRIDE = 24, 37
+# A user who skips half of the synapses still marks a third of them again in the next layer.
+MIN_MARKS_TO_JUDGE_ALIGNMENT, CHANCE_CONTINUED = 20, 0.12
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +60,8 @@ class Material:
     """(r, 3) local points that the user says are not synapses."""
     regions: Tensor
     """(n, 5) global layer, y0, x0, y1, x1."""
+    share_read: float
+    """Of the blocks in the regions. Below 1, held-out figures lack the false detections of the rest."""
 
     def to_global(self, points: Tensor) -> Tensor:
         return torch.column_stack([self.layers[points[:, 0].long()], self.frames.in_image_nm(points)])
@@ -95,28 +101,27 @@ def read_material(
 ) -> Material:
     steps = [layer_step(image.section_thickness_nm, settings.select) for image in images]
     homes = _home_blocks(images, marks.points, settings)
-    blocks = _choose_blocks(images, homes, marks.regions, steps, settings)
+    blocks, share_read = _choose_blocks(images, homes, marks.regions, steps, settings)
 
-    def read(block: Block) -> tuple[Scene, Tensor]:
+    def read(settings: Settings, block: Block) -> tuple[Scene, Tensor]:
         stored = stack_blocks(read_blocks(images, [block], device), images[block.image].pixel_size_nm)
         scene = make_scene(stored, settings, stages)
         return scene, find_keypoints(scene, settings, stages)
 
+    if settings.normalise.skew is None:
+        sampled = map_in_order(
+            partial(read, settings), blocks[:: math.ceil(len(blocks) / SKEW_BLOCKS)], device
+        )
+        grey = torch.cat([scene.fine.pixels[scene.tissue.pixels][::SKEW_STRIDE] for scene, _ in sampled])
+        settings = settings.changed(
+            {"normalise": {"skew": round(float(skew(grey[None])), 3) if len(grey) else 0}}
+        )
+
     scenes, keypoints = [], []
-    for number, (scene, points) in enumerate(map_in_order(read, blocks, device)):
+    for number, (scene, points) in enumerate(map_in_order(partial(read, settings), blocks, device)):
         scenes.append(scene)
         keypoints.append(F.pad(points[:, 1:], (1, 0), value=number))
         progress("Reading marked tissue", number + 1, len(blocks))
-
-    scene = Scene(*(_stack(parts) for parts in zip(*scenes, strict=True)))
-    tissue = scene.fine.pixels[:, ::SKEW_SAMPLE_STRIDE, ::SKEW_SAMPLE_STRIDE]
-    tissue = tissue[scene.tissue.pixels[:, ::SKEW_SAMPLE_STRIDE, ::SKEW_SAMPLE_STRIDE]]
-    if not len(tissue):
-        raise InputError(
-            f"{images[0].name}: the marked layers are blank or pure noise; check --channel and z"
-        )
-    if settings.normalise.skew is None:
-        settings = settings.changed({"normalise": {"skew": round(float(skew(tissue[None])), 3)}})
 
     # The gap after each image keeps its last layers from being neighbours of the next image's first.
     first_layers = [0, *itertools.accumulate(image.shape[0] + max(steps) for image in images)]
@@ -138,20 +143,46 @@ def read_material(
     def tensor(rows: Sequence[object]) -> Tensor:
         return torch.tensor(rows, dtype=torch.float32, device=device)
 
-    return Material(
+    material = Material(
         images=images,
         settings=settings,
         stages=stages,
         blocks=blocks,
         frames=Frames.of(images, blocks, device),
-        scene=scene,
+        scene=Scene(*(_stack(parts) for parts in zip(*scenes, strict=True))),
         keypoints=torch.cat(keypoints),
         layers=tensor([first_layers[block.image] + block.z for block in blocks]),
         layer_steps=tensor([steps[block.image] for block in blocks]),
         marks=tensor(local[True]).view(-1, 3),
         rejected=tensor(local[False]).view(-1, 3),
         regions=tensor(regions).view(-1, 5),
+        share_read=share_read,
     )
+    _check_marks_lie_on_tissue(material)
+    if _marks_line_up(material):
+        return material
+    settings = settings.changed({"select": {"agreement_weight": 0}})
+    return replace(material, settings=settings, layer_steps=torch.zeros_like(material.layer_steps))
+
+
+def _check_marks_lie_on_tissue(material: Material) -> None:
+    astray = material.marks[~material.scene.tissue.at(material.marks)]
+    if len(astray):
+        origins, names = material.origins(astray[:1])
+        file, z, y, x = origins[0].round().long().tolist()
+        raise InputError(
+            f"{names[file]}: {len(astray)} of the marks lie on padding, blank or pure noise, the first at "
+            f"z {z}, y {y}, x {x}; check that layers count from 0, or remove those marks"
+        )
+
+
+def _marks_line_up(material: Material) -> bool:
+    """Whether the marks go on in the next marked layer. A fold alone holds too few synapses to tell."""
+    marks, steps = material.to_global(material.marks), material.steps_of(material.marks)
+    below = marks + F.pad(steps[:, None], (0, 2))
+    below = below[(steps > 0) & torch.isin(below[:, 0], marks[:, 0]) & material.in_regions(below)]
+    continued = nearest_within(below, marks, material.settings.select.agreement_radius_nm)[0] >= 0
+    return len(below) < MIN_MARKS_TO_JUDGE_ALIGNMENT or float(continued.float().mean()) > CHANCE_CONTINUED
 
 
 def _home_blocks(images: Sequence[Image], points: pd.DataFrame, settings: Settings) -> list[Block]:
@@ -168,8 +199,8 @@ def _home_blocks(images: Sequence[Image], points: pd.DataFrame, settings: Settin
 
 def _choose_blocks(
     images: Sequence[Image], homes: list[Block], regions: pd.DataFrame, steps: list[int], settings: Settings
-) -> list[Block]:
-    """The blocks with marks, a sample of the other marked tissue, and the layers beside both."""
+) -> tuple[list[Block], float]:
+    """The blocks with marks, a sample of the other marked tissue, the layers beside both; `share_read`."""
     covered = set()
     for image, z, y0, x0, y1, x1 in regions.itertuples(index=False):
         rows, columns = (
@@ -180,6 +211,11 @@ def _choose_blocks(
         )
         covered |= {Block(image, z, *pair) for pair in itertools.product(rows, columns)}
 
+    # All blocks are padded to the largest.
+    sides_nm = [
+        [side * images[block.image].pixel_size_nm for side in block.shape] for block in {*homes, *covered}
+    ]
+    padded_nm2 = math.prod(map(max, zip(*sides_nm, strict=True)))
     chosen: set[Block] = set()
     area_nm2, limit_nm2 = 0.0, MAX_AREA_NM2
     for group in (sorted(set(homes)), sorted(covered.difference(homes))):
@@ -193,15 +229,15 @@ def _choose_blocks(
                 for z in (block.z - step, block.z, block.z + step)
                 if 0 <= z < image.shape[0]
             }
-            area_nm2 += len(beside - chosen) * math.prod(block.shape) * image.pixel_size_nm**2
+            area_nm2 += len(beside - chosen) * padded_nm2
             chosen |= beside
         limit_nm2 = min(MAX_AREA_NM2, max(2 * area_nm2, UNMARKED_AREA_NM2))
-    return sorted(chosen)
+    return sorted(chosen), len(chosen & covered) / len(covered) if covered else 1.0
 
 
 def _stack(parts: Sequence[Layers]) -> Layers:
-    """Bring single layers to the scale of the first and the shape of the largest."""
-    nm_per_px = parts[0].nm_per_px
+    """Bring single layers to the finest scale and the shape of the largest."""
+    nm_per_px = min(part.nm_per_px for part in parts)
     planes = []
     for pixels, own_nm_per_px in parts:
         if not math.isclose(own_nm_per_px, nm_per_px, rel_tol=1e-4):
