@@ -118,7 +118,7 @@ def test_the_command_writes_a_report_even_if_nothing_is_detected(command, run_cl
     [
         (("-o", "out", "--k", "1;3"), "--k"),
         (("-o", "out", "--k", "900"), "k is 900"),
-        (("-o", "tissue.tif/out"), "is a file"),
+        (("-o", "tissue.tif/out"), "not a folder"),
         (("-o", ".", "--overwrite"), "is an input"),
     ],
 )

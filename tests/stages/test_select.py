@@ -38,13 +38,23 @@ def test_layers_are_independent_without_a_step(final):
 
 
 def test_scores_are_blended_with_the_layers_above_and_below(final):
-    rows = [[0, 0, 0, 0.8], [1, 0, 100, 0.4], [2, 0, 200, 0.6], [1, 900, 900, 0.8]]
+    rows = [[0, 0, 0, 0.8], [1, 0, 100, 0.4], [2, 0, 200, 0.6], [1, 500, 500, 0.8]]
     assert final(rows, step=1) == pytest.approx([0.6, 0.55, 0.5, 0.4])
 
 
 def test_only_layers_one_step_away_have_a_say(final):
     rows = [[0, 0, 0, 0.8], [1, 0, 0, 0.1], [2, 0, 0, 0.4]]
     assert final(rows, step=2) == pytest.approx([0.6, 0.1, 0.6])
+
+
+def test_a_layer_has_no_say_where_it_holds_no_candidate(final):
+    assert final([[0, 0, 0, 0.8], [1, 0, 5000, 0.4]], step=1) == pytest.approx([0.8, 0.4])
+
+
+@pytest.mark.parametrize(("shift_nm", "score"), [(0, 0.8), (400, 0.9)], ids=["aligned", "unaligned"])
+def test_layers_that_do_not_line_up_have_no_say(final, shift_nm, score):
+    rows = [[z, z * shift_nm, 2000 * n, 0.9 - 0.2 * z] for z in (0, 1) for n in range(3)]
+    assert final(rows, step=1)[:3] == pytest.approx([score] * 3)
 
 
 def test_nothing_selects_nothing(final):
