@@ -15,7 +15,7 @@ LIMIT = 5.0
 # Pixels of tissue resemble their neighbours; those of empty resin or a blanked beam do not.
 MIN_NEIGHBOUR_CORRELATION = 0.06
 # Layers of one tissue differ by this much in skew, and are left alone.
-NATURAL_SKEW = 0.04
+NATURAL_SKEW = 0.08
 MAX_SKEW_CHANGE = 0.2
 # An empty area is at least EMPTY_CELLS cells wide and high, with this share of the tissue's contrast.
 CELL_NM, CELL_SAMPLES, EMPTY_CELLS, FLAT_CONTRAST = 400.0, 6, 3, 0.22

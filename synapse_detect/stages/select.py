@@ -9,7 +9,7 @@ from synapse_detect.config import SelectSettings
 TISSUE_WITHIN_NM = 1000.0
 STRONG = 0.6
 # In aligned layers most synapses go on in the next one; by chance, hardly any do.
-MIN_CONTINUED_SHARE = 0.24
+MIN_CONTINUED_SHARE = 0.19
 
 
 def select(points: Tensor, scores: Tensor, layer_steps: Tensor, settings: SelectSettings) -> Tensor:
