@@ -18,7 +18,7 @@ from synapse_detect.io.images import Image
 from synapse_detect.model import Model
 from synapse_detect.stages.layers import Layers
 
-CPU_BATCH_PIXELS = 3_000_000
+CPU_BATCH_PIXELS = 5_500_000
 GPU_BATCH_PIXELS = 64_000_000
 GPU_BYTES_PER_PIXEL = 160  # Generous, and shared among the threads that work on the GPU at once.
 TISSUE_SAMPLE_STRIDE = 8
