@@ -167,4 +167,4 @@ class Model:
 def pictures(scene: Scene, points: Tensor) -> Tensor:
     """(m, 3) -> (m, PICTURE_PX, PICTURE_PX) uint8 patches for people to look at."""
     patches = scene.patches(points, PICTURE_PX, PICTURE_NM_PER_PX, torch.eye(2, device=points.device))
-    return (patches * (220 / LIMIT) + 140).clamp(0, 255).byte()
+    return patches.mul_(220 / LIMIT).add_(140).clamp_(0, 255).byte()
