@@ -39,7 +39,7 @@ def main() -> None:
     # and again at exit, would double the time of a small job.
     gc.set_threshold(100_000)
     # Triton reports what is not collected as leaked.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     try:
         app(prog_name="synapse-detect")
     except InputError as error:

@@ -344,13 +344,13 @@ def _sample_patches(layers: np.ndarray, points: np.ndarray, axes: np.ndarray, pa
 
 
 @compiled
-def _clamp(value: F32, last: F32) -> F32:
+def _clamp(value: np.float32, last: np.float32) -> np.float32:
     value = value if value > 0 else F32(0)
     return value if value < last else last
 
 
 @compiled
-def _tent(offset: F32) -> F32:
+def _tent(offset: np.float32) -> np.float32:
     weight = F32(1) - abs(offset)
     return weight if weight > 0 else F32(0)
 
