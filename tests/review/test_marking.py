@@ -110,8 +110,8 @@ def test_two_windows_do_not_overwrite_each_other(blank):
 
 
 def test_a_change_that_cannot_be_saved_is_not_made(tissue, tmp_path):
-    (tmp_path / "file").touch()
     review = Review(tissue[0], tmp_path / "file" / "review.csv")
+    (tmp_path / "file").touch()
     with pytest.raises(OSError):
         review.mark(Place(0, 0, 5, 6))
     assert review.marks.points.empty
