@@ -47,7 +47,7 @@ def plot_sweep(sweep: pd.DataFrame) -> bytes:
         panel.errorbar(sweep["k"], sweep[metric], sweep[f"{metric}_sd"], fmt="o-", color=BLUE, ecolor=GREY)
         panel.plot(best["k"], best[metric], "D", color=ORANGE, markersize=8, zorder=3, label="recommended")
         panel.set(title=name, xlabel="Neighbours, k", ylim=(0, 1.03), xticks=sweep["k"])
-    panels[-1].legend(loc="best", frameon=False)
+    panels[-1].legend(loc="lower left", frameon=False)
     return _png(figure)
 
 
@@ -56,7 +56,7 @@ def plot_curve(curve: pd.DataFrame, headline: dict[str, float]) -> bytes:
     panel.plot(curve["recall"], curve["precision"], color=BLUE)
     panel.plot(headline["recall"], headline["precision"], "D", color=ORANGE, label="at the thresholds tested")
     panel.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.02), ylim=(0, 1.03))
-    panel.legend(loc="best", frameon=False)
+    panel.legend(loc="lower left", frameon=False)
     return _png(figure)
 
 
