@@ -18,8 +18,8 @@ UNSCORED = -1.0
 
 def own_marks(fold: Fold) -> Tensor:
     """(s,) indices of the marks on which the fold is tested."""
-    material, box = fold.trial.held_out.material, fold.trial.held_out.box
-    return box.holds(material.to_global(material.marks)).nonzero()[:, 0]
+    held_out = fold.trial.held_out
+    return held_out.counts(held_out.material.to_global(held_out.material.marks)).nonzero()[:, 0]
 
 
 def is_accepted(fold: Fold) -> np.ndarray:
