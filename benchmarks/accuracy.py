@@ -16,7 +16,7 @@ from benchmarks.reference import independent_score, markdown_table, reference_fo
 from synapse_detect import Detector, ImageOptions, Settings, open_images, read_marks, score_detections
 from synapse_detect.blocks import Block, grid
 from synapse_detect.devices import choose_device
-from synapse_detect.review.area import find_funnel, read_scene
+from synapse_detect.review.area import read_scene
 from synapse_detect.stages.select import layer_step, select
 
 SETS = ("vnc", "epfl")
@@ -90,7 +90,7 @@ def reach(trial, detector):
     for (number, z), marks in read_marks(trial.truth, trial.images).points.groupby(["image", "z"]):
         [rows], [columns] = grid(trial.images[number], detector.settings.blocks)
         scene, _ = read_scene(detector, trial.images, Block(number, z, rows, columns))
-        candidates_nm = find_funnel(detector, scene).candidates[:, 1:].cpu().numpy()
+        candidates_nm = detector.model.funnel(scene).candidates[:, 1:].cpu().numpy()
         marks_nm = (marks[["y", "x"]].to_numpy() + 0.5) * trial.size_nm
         reached.extend(np.linalg.norm(marks_nm[:, None] - candidates_nm, axis=2).min(1) <= 100)
     return np.mean(reached)

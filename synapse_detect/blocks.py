@@ -70,6 +70,18 @@ def grid(image: Image, settings: BlockSettings) -> tuple[list[Span], list[Span]]
     return spans(height, image.pixel_size_nm, settings), spans(width, image.pixel_size_nm, settings)
 
 
+def home_block(
+    images: Sequence[Image], place: tuple[int, int, float, float], settings: BlockSettings
+) -> Block:
+    """The block whose core holds `place`: an image's index, then z, y and x in pixels."""
+    image, z, y, x = place
+    row, column = (
+        next((span for span in axis if at + 0.5 < span.core_stop), axis[-1])
+        for axis, at in zip(grid(images[image], settings), (y, x), strict=True)
+    )
+    return Block(image, z, row, column)
+
+
 def image_tiles(
     image: Image, index: int, settings: BlockSettings, tile_size_px: int | None = None
 ) -> Iterator[Tile]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from synapse_detect.chain import Stages
+from synapse_detect.chain import Funnel, Stages, find_candidates, find_keypoints
 from synapse_detect.config import Settings
 from synapse_detect.stages.classify import Neighbours
 from synapse_detect.stages.features.disk import disk_pixels
@@ -118,6 +118,12 @@ class Model:
     described_log_odds: float
     examples: Examples
     image_names: tuple[str, ...]
+
+    def funnel(self, scene: Scene) -> Funnel:
+        """The points after each stage, up to the candidates."""
+        settings, stages = self.describer.settings, self.describer.stages
+        keypoints = find_keypoints(scene, settings, stages)
+        return find_candidates(scene, keypoints, self.max_brightness, settings, stages)
 
     def screen(self, scene: Scene, candidates: Tensor) -> Sites:
         """The candidates that the first pass lets through: one view of all, then more of the better ones."""

@@ -11,7 +11,7 @@ from numpy.lib.recfunctions import unstructured_to_structured
 from torch import Tensor
 
 from synapse_detect.blocks import Block, Frames, Tile, image_tiles, read_blocks, stack_blocks
-from synapse_detect.chain import find_candidates, find_keypoints, make_scene
+from synapse_detect.chain import make_scene
 from synapse_detect.config import BlockSettings
 from synapse_detect.errors import InputError
 from synapse_detect.io.images import Image
@@ -125,12 +125,8 @@ def _score_blocks(
     model: Model, stored: Layers, blocks: Sequence[Block], frames: Frames, keep_vectors: bool
 ) -> Iterable[ScoredBlock]:
     describer = model.describer
-    settings, stages = describer.settings, describer.stages
-    scene = make_scene(stored, settings, stages)
-    funnel = find_candidates(
-        scene, find_keypoints(scene, settings, stages), model.max_brightness, settings, stages
-    )
-    sites = model.screen(scene, frames.in_cores(funnel.candidates))
+    scene = make_scene(stored, describer.settings, describer.stages)
+    sites = model.screen(scene, frames.in_cores(model.funnel(scene).candidates))
     vectors = model.vectors(scene, sites)
     columns = [sites.points[:, 0], frames.in_image_nm(sites.centres), classify(model, vectors)]
     if describer.estimator is not None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.blocks import Block, Frames, grid, read_blocks, stack_blocks
-from synapse_detect.chain import Funnel, find_candidates, find_keypoints, make_scene
+from synapse_detect.chain import make_scene
 from synapse_detect.config import BlockSettings
 from synapse_detect.detector import Detector
 from synapse_detect.io.images import Image
@@ -48,21 +48,7 @@ def in_block(table: pd.DataFrame, block: Block) -> np.ndarray:
     return (image == block.image) & (z == block.z) & in_rows & in_columns
 
 
-def home_block(images: Sequence[Image], place: Place, settings: BlockSettings) -> Block:
-    row, column = (
-        next((span for span in spans if at + 0.5 < span.core_stop), spans[-1])
-        for spans, at in zip(grid(images[place.image], settings), place[2:], strict=True)
-    )
-    return Block(place.image, place.z, row, column)
-
-
 def read_scene(detector: Detector, images: Sequence[Image], block: Block) -> tuple[Scene, Frames]:
     stored = stack_blocks(read_blocks(images, [block], detector.device), images[block.image].pixel_size_nm)
     scene = make_scene(stored, detector.settings, detector.model.describer.stages)
     return scene, Frames.of(images, [block], detector.device)
-
-
-def find_funnel(detector: Detector, scene: Scene) -> Funnel:
-    settings, stages = detector.settings, detector.model.describer.stages
-    keypoints = find_keypoints(scene, settings, stages)
-    return find_candidates(scene, keypoints, detector.model.max_brightness, settings, stages)

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from synapse_detect.blocks import Block
+from synapse_detect.blocks import Block, home_block
 from synapse_detect.chain import converge_marks
 from synapse_detect.detector import Detector
 from synapse_detect.io.images import Image
 from synapse_detect.model import Examples, Model, pictures
-from synapse_detect.review.area import find_funnel, home_block, read_scene
+from synapse_detect.review.area import read_scene
 from synapse_detect.review.notebook import Notes, Origin
 from synapse_detect.review.places import Place, by_name, by_number, nearest
 from synapse_detect.stages.label import nearest_within
@@ -102,7 +102,7 @@ class Corrector:
         clicks[:, 1:] = clicks[:, 1:] * self.images[block.image].pixel_size_nm - frames.origins
         points = converge_marks(scene, clicks, describer.settings, describer.stages)
         # A detection lies a little off its candidate, and it is the candidate that the user has judged.
-        candidates = find_funnel(self.trained, scene).candidates
+        candidates = self.trained.model.funnel(scene).candidates
         is_near = nearest_within(candidates, clicks, CANDIDATE_REACH_NM)[0] >= 0
         passed = self.trained.model.screen(scene, candidates[is_near])
         own = nearest_within(clicks, passed.centres, SAME_POINT_NM)[0]

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from synapse_detect.blocks import home_block
 from synapse_detect.chain import STANDARD_STAGES, Funnel
 from synapse_detect.config import LabelSettings, Settings
 from synapse_detect.detector import Detector
@@ -21,7 +22,7 @@ from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_points_table
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
 from synapse_detect.progress import Progress, silent
-from synapse_detect.review.area import blocks_around, find_funnel, home_block, in_block, read_scene
+from synapse_detect.review.area import blocks_around, in_block, read_scene
 from synapse_detect.review.corrections import SAME_POINT_NM, Corrector, comes_from, origins_table
 from synapse_detect.review.notebook import Notebook, Notes, Origin
 from synapse_detect.review.order import informative_first
@@ -280,7 +281,7 @@ class Review:
         detector = self._corrector().trained
         model, settings = detector.model, detector.settings
         scene, frames = read_scene(detector, self.images, home_block(self.images, place, settings.blocks))
-        funnel = find_funnel(detector, scene)
+        funnel = model.funnel(scene)
         points = dict(zip(Funnel._fields, funnel, strict=True))
         points["first pass"] = model.screen(scene, funnel.candidates).points
         size_nm = self.images[place.image].pixel_size_nm

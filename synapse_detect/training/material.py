@@ -1,6 +1,5 @@
 """The marked tissue, read once and shared by every fit."""
 
-import bisect
 import itertools
 import math
 import random
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from synapse_detect.blocks import Block, Frames, grid, read_blocks, stack_blocks
+from synapse_detect.blocks import Block, Frames, grid, home_block, read_blocks, stack_blocks
 from synapse_detect.chain import Stages, find_keypoints, make_scene
 from synapse_detect.config import Settings
 from synapse_detect.devices import map_in_order
@@ -100,19 +99,22 @@ def read_material(
     progress: Progress,
 ) -> Material:
     steps = [layer_step(image.section_thickness_nm, settings.select) for image in images]
-    homes = _home_blocks(images, marks.points, settings)
+    places = marks.points[["image", "z", "y", "x"]].itertuples(index=False)
+    homes = [home_block(images, place, settings.blocks) for place in places]
     blocks, share_read = _choose_blocks(images, homes, marks.regions, steps, settings)
 
-    def read(settings: Settings, block: Block) -> tuple[Scene, Tensor]:
+    def read_scene(settings: Settings, block: Block) -> Scene:
         stored = stack_blocks(read_blocks(images, [block], device), images[block.image].pixel_size_nm)
-        scene = make_scene(stored, settings, stages)
+        return make_scene(stored, settings, stages)
+
+    def read(settings: Settings, block: Block) -> tuple[Scene, Tensor]:
+        scene = read_scene(settings, block)
         return scene, find_keypoints(scene, settings, stages)
 
     if settings.normalise.skew is None:
-        sampled = map_in_order(
-            partial(read, settings), blocks[:: math.ceil(len(blocks) / SKEW_BLOCKS)], device
-        )
-        grey = torch.cat([scene.fine.pixels[scene.tissue.pixels][::SKEW_STRIDE] for scene, _ in sampled])
+        sampled = blocks[:: math.ceil(len(blocks) / SKEW_BLOCKS)]
+        uncorrected = map_in_order(partial(read_scene, settings), sampled, device)
+        grey = torch.cat([scene.fine.pixels[scene.tissue.pixels][::SKEW_STRIDE] for scene in uncorrected])
         settings = settings.changed(
             {"normalise": {"skew": round(float(skew(grey[None])), 3) if len(grey) else 0}}
         )
@@ -183,18 +185,6 @@ def _marks_line_up(material: Material) -> bool:
     below = below[(steps > 0) & torch.isin(below[:, 0], marks[:, 0]) & material.in_regions(below)]
     continued = nearest_within(below, marks, material.settings.select.agreement_radius_nm)[0] >= 0
     return len(below) < MIN_MARKS_TO_JUDGE_ALIGNMENT or float(continued.float().mean()) > CHANCE_CONTINUED
-
-
-def _home_blocks(images: Sequence[Image], points: pd.DataFrame, settings: Settings) -> list[Block]:
-    grids = [grid(image, settings.blocks) for image in images]
-    homes = []
-    for point in points.itertuples():
-        row, column = (
-            spans[max(bisect.bisect_right(spans, at + 0.5, key=lambda span: span.core_start) - 1, 0)]
-            for spans, at in zip(grids[point.image], (point.y, point.x), strict=True)
-        )
-        homes.append(Block(point.image, point.z, row, column))
-    return homes
 
 
 def _choose_blocks(

@@ -4,6 +4,7 @@ import pytest
 import tifffile
 
 from synapse_detect import Detector, ImageOptions, InputError, Place, Review, open_images, read_marks
+from synapse_detect.blocks import home_block
 from synapse_detect.config import BlockSettings
 from synapse_detect.review import area
 from synapse_detect.review.order import informative_first
@@ -150,7 +151,7 @@ def test_a_huge_stack_is_searched_only_around_the_view():
     blocks = area.blocks_around(images, centre, BlockSettings())
     assert 0.9 < sum(block.core_pixels for block in blocks) * 25 / area.MAX_AREA_NM2 < 1.01
     assert sum(area.in_block(centre.table(), block)[0] for block in blocks) == 1
-    assert area.home_block(images, centre, BlockSettings()) in blocks
+    assert home_block(images, centre, BlockSettings()) in blocks
 
 
 def test_training_uses_the_decisions_can_be_cancelled_and_is_resumed(quick_settings, tmp_path):
