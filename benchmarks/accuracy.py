@@ -14,8 +14,8 @@ from benchmarks.peers.forest import Forest
 from benchmarks.peers.unet import UNet
 from benchmarks.reference import independent_score, markdown_table, reference_folder
 from synapse_detect import Detector, ImageOptions, Settings, open_images, read_marks, score_detections
-from synapse_detect.blocks import Block, grid
-from synapse_detect.devices import choose_device
+from synapse_detect.geometry.blocks import Block, grid
+from synapse_detect.kernels.devices import choose_device
 from synapse_detect.review.area import read_scene
 from synapse_detect.stages.select import layer_step, select
 

@@ -19,7 +19,7 @@ from benchmarks.reference import reference_folder
 from synapse_detect import Detector, Place, Review, Settings, open_images, read_marks
 from synapse_detect.io.images import Image
 from synapse_detect.review.places import by_name, by_number, nearest
-from synapse_detect.training.matching import MATCH_RADIUS_NM, Ranking, match
+from synapse_detect.training.ranking import MATCH_RADIUS_NM, Ranking, match
 
 FIRST_MARKS, DECISIONS_PER_TRAINING, TRAININGS = 10, 20, 3
 FULLY_MARKED = -1  # In place of a number of decisions.

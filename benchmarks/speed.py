@@ -32,12 +32,12 @@ from synapse_detect import (
     cross_validate,
     open_images,
     read_marks,
-    scoring,
 )
-from synapse_detect.chain import STANDARD_STAGES
-from synapse_detect.devices import choose_device
-from synapse_detect.model import Model, Sites
-from synapse_detect.stages.features.inference import fastest_dtype
+from synapse_detect.detection import tiles
+from synapse_detect.kernels.devices import choose_device
+from synapse_detect.kernels.inference import fastest_dtype
+from synapse_detect.model.core import Model, Sites
+from synapse_detect.stages.chain import STANDARD_STAGES
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 
 ROUNDS = 3
@@ -172,7 +172,7 @@ def stages(bench):
     images = open_images(bench.image("mosaic", MOSAIC))
     with contextlib.ExitStack() as patches:
         for name, owner, attribute in (
-            ("read", scoring, "read_blocks"),
+            ("read", tiles, "read_blocks"),
             ("first pass", Model, "screen"),
             ("features", Model, "vectors"),
         ):

@@ -3,22 +3,22 @@
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `synapse-detect --help` does not wait for torch.
 _HOMES = {
     "Detector": "detector",
     "detect_to_folder": "batch.run",
-    "run_demo": "demo",
+    "run_demo": "quickstart.demo",
     "cross_validate": "evaluation.cross_validation",
     "evaluate": "evaluation.cross_validation",
-    "score_detections": "evaluation.score",
-    "download_sample": "sample",
+    "score_detections": "evaluation.compare",
+    "download_sample": "quickstart.sample",
     "write_report": "report.folder",
     "Review": "review",
     "Place": "review",
     "Settings": "config",
-    "Stages": "chain",
+    "Stages": "stages.chain",
     "InputError": "errors",
     "diagnose": "doctor",
     "describe": "io.describe",

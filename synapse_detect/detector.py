@@ -11,19 +11,20 @@ import numpy as np
 import pandas as pd
 import torch
 
-from synapse_detect import __version__, storage
-from synapse_detect.chain import STANDARD_STAGES, Stages
+from synapse_detect import __version__
 from synapse_detect.config import Settings
-from synapse_detect.devices import choose_device, map_in_order
+from synapse_detect.detection.profiles import detections_table, select_layers, whole_layers
+from synapse_detect.detection.tiles import ScoredBlock, Unreadable, batch_pixels, plan_tiles, score_tile
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import PathLike, reading
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.model_file import checksum, read_model_file, write_model_file
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
-from synapse_detect.model import Model
+from synapse_detect.kernels.devices import choose_device, map_in_order
+from synapse_detect.model import state
+from synapse_detect.model.core import Model
 from synapse_detect.progress import Progress, silent
-from synapse_detect.scoring import ScoredBlock, Unreadable, batch_pixels, plan_tiles, score_tile
-from synapse_detect.selection import detections_table, select_layers, whole_layers
+from synapse_detect.stages.chain import STANDARD_STAGES, Stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +129,7 @@ class Detector:
     @cached_property
     def fingerprint(self) -> str:
         """Differs between any two models that could score differently."""
-        return checksum(*storage.pack(self.model))
+        return checksum(*state.pack(self.model))
 
     def to(self, device: str | torch.device) -> "Detector":
         return self._unpack(*self._pack(), self.model.describer.stages, device)
@@ -153,7 +154,7 @@ class Detector:
             return cls._unpack(record, arrays, stages, device)
 
     def _pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        record, arrays = storage.pack(self.model)
+        record, arrays = state.pack(self.model)
         return record | {
             "threshold": self.threshold,
             "summary": self.summary,
@@ -164,5 +165,5 @@ class Detector:
     def _unpack(
         cls, record: dict[str, Any], arrays: dict[str, np.ndarray], stages: Stages, device: str | torch.device
     ) -> "Detector":
-        model = storage.unpack(record, arrays, stages, choose_device(device))
+        model = state.unpack(record, arrays, stages, choose_device(device))
         return cls(model, record["threshold"], record["summary"])

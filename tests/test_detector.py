@@ -16,12 +16,13 @@ from synapse_detect import (
     Stages,
     open_images,
     score_detections,
-    selection,
 )
+from synapse_detect.detection import profiles
 from synapse_detect.io import model_file
+from synapse_detect.model import pretrained
 from synapse_detect.stages.smooth import smooth
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
-from synapse_detect.training import material, pretrained
+from synapse_detect.training import dataset
 
 SCALE = {"pixel_size_nm": PIXEL_SIZE_NM}
 TRAINING = synthetic_tissue(seed=0)
@@ -131,8 +132,8 @@ def test_only_the_marked_part_of_a_huge_image_is_read(quick_settings, monkeypatc
     marks = pd.concat(
         [table(TRAINING[1] + (0, 20_000, 9000)).assign(label="synapse"), region.assign(image="0")]
     )
-    read, read_blocks = [], material.read_blocks
-    monkeypatch.setattr(material, "read_blocks", lambda *args: read.extend(args[1]) or read_blocks(*args))
+    read, read_blocks = [], dataset.read_blocks
+    monkeypatch.setattr(dataset, "read_blocks", lambda *args: read.extend(args[1]) or read_blocks(*args))
     detector = Detector.fit(huge, marks, quick_settings, device="cpu", **SCALE)
     assert len(read) <= 4
     assert figures(detector)["f1"] > 0.9
@@ -142,7 +143,7 @@ def test_streamed_selection_equals_selection_at_once(detector, monkeypatch):
     stacks = [synthetic_tissue(seed, 200, 300, layers=9)[0] for seed in (3, 4)]
     at_once = detector.detect(stacks, 0, section_thickness_nm=25, **SCALE)
     assert not at_once.equals(detector.detect(stacks, 0, section_thickness_nm=50, **SCALE))
-    monkeypatch.setattr(selection, "CANDIDATES_PER_SELECTION", 1)
+    monkeypatch.setattr(profiles, "CANDIDATES_PER_SELECTION", 1)
     assert_frame_equal(detector.detect(stacks, 0, section_thickness_nm=25, **SCALE), at_once)
 
 

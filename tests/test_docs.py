@@ -18,9 +18,9 @@ from pydantic import BaseModel
 
 from synapse_detect import InputError, Settings
 from synapse_detect.config import PRESETS
-from synapse_detect.stages.features import encoder
+from synapse_detect.model import encoder
+from synapse_detect.model.pretrained import download
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
-from synapse_detect.training.pretrained import download
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -6,7 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from synapse_detect.linking import PROFILE, SYNAPSE, Disector, describe_synapses, link_profiles, link_so_far
+from synapse_detect.detection.linking import (
+    PROFILE,
+    SYNAPSE,
+    Disector,
+    describe_synapses,
+    link_profiles,
+    link_so_far,
+)
 
 
 def profiles(*rows):

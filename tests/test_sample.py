@@ -10,7 +10,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from synapse_detect import open_images, sample
+from synapse_detect import open_images
+from synapse_detect.quickstart import sample
 
 PUBLISHED_HASHES, PUBLIC_URL = sample.HASHES, sample.BASE_URL
 

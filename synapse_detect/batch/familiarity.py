@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 import torch
 
-from synapse_detect.model import Model
-from synapse_detect.stages.features.trunk import Trunk
+from synapse_detect.model.core import Model
+from synapse_detect.model.resnet import Trunk
 
 UNFAMILIAR_BELOW = 0.92
 PATCH_SPREAD = 0.22  # The standard deviation of a patch's distance, over the mean, in familiar tissue.

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from synapse_detect import __version__
-from synapse_detect.blocks import Block, Span, Tile
+from synapse_detect.detection.tiles import CANDIDATE, ScoredBlock
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.blocks import Block, Span, Tile
 from synapse_detect.io.images import Image
-from synapse_detect.scoring import CANDIDATE, ScoredBlock
 
 COMMIT_EVERY_S = 0.25
 # The exclusive mode needs no shared memory, so the log works on network file systems too.

@@ -13,12 +13,12 @@ import pandas as pd
 from synapse_detect.batch.familiarity import can_judge_familiarity, example_spacing, familiarity
 from synapse_detect.batch.journal import Journal
 from synapse_detect.batch.volumes import ROWS_AT_ONCE, SynapseTable, VolumeLinker, is_volume
+from synapse_detect.detection.profiles import ScoredLayer, detections_table, select_layers, whole_layers
 from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
 from synapse_detect.io.files import atomic_path, write_table
 from synapse_detect.io.images import Image
-from synapse_detect.model import Model
+from synapse_detect.model.core import Model
 from synapse_detect.progress import Progress
-from synapse_detect.selection import ScoredLayer, detections_table, select_layers, whole_layers
 
 DETECTIONS, SUMMARY, SYNAPSES = "detections.csv", "summary.csv", "synapses.csv"
 OVERLAY = "overlay"

@@ -17,15 +17,15 @@ from synapse_detect.batch.familiarity import are_unfamiliar
 from synapse_detect.batch.folder import RunFolder, locked_folder
 from synapse_detect.batch.journal import Journal, open_journal, work_keys
 from synapse_detect.batch.results import EXPORT_NAMES, SUMMARY, SUMMARY_COLUMNS, file_names, write_results
-from synapse_detect.blocks import Tile
+from synapse_detect.detection.tiles import ScoredBlock, Unreadable, batch_pixels, plan_tiles, score_tile
 from synapse_detect.detector import Detector
-from synapse_detect.devices import map_in_order
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.blocks import Tile
 from synapse_detect.io.files import PathLike, unescape_cell
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
+from synapse_detect.kernels.devices import map_in_order
 from synapse_detect.progress import Progress, silent
-from synapse_detect.scoring import ScoredBlock, Unreadable, batch_pixels, plan_tiles, score_tile
 
 
 @dataclass(frozen=True)
@@ -130,11 +130,11 @@ def _scorer(
     if not (workers or scheduler):
         yield partial(map_in_order, partial(score_tile, detector.model, images), device=detector.device)
         return
-    from synapse_detect.batch import cluster
+    from synapse_detect.batch import dask_workers
 
-    job = cluster.pack_job(detector, images, device, is_local=not scheduler)
-    with cluster.connect(workers, scheduler, detector.device) as client:
-        yield partial(cluster.score_on_cluster, client, job)
+    job = dask_workers.pack_job(detector, images, device, is_local=not scheduler)
+    with dask_workers.connect(workers, scheduler, detector.device) as client:
+        yield partial(dask_workers.score_on_cluster, client, job)
 
 
 class Scoring:

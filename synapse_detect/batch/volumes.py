@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import tifffile
 
+from synapse_detect.detection.linking import Disector, link_so_far
 from synapse_detect.io.files import atomic_path, write_table
 from synapse_detect.io.images import Image
-from synapse_detect.linking import Disector, link_so_far
 
 # A call of pandas takes as long as detecting in a small image, so tables are made of many rows at once.
 ROWS_AT_ONCE = 20_000

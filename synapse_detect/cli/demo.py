@@ -16,7 +16,7 @@ def demo(
 ) -> None:
     """Train and detect on synthetic images. Needs no data and no network."""
     typer.echo("These images are synthetic. They show how the tool works, not how accurate it is.")
-    from synapse_detect.demo import run_demo
+    from synapse_detect.quickstart.demo import run_demo
 
     with progress_bar() as progress:
         result = run_demo(output, device, overwrite, progress)

@@ -15,7 +15,7 @@ def sample(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Download a real stack with marked synapses (21 MB, not for commercial use)."""
-    from synapse_detect.sample import CREDIT, download_sample
+    from synapse_detect.quickstart.sample import CREDIT, download_sample
 
     typer.echo(CREDIT)
     with progress_bar() as progress:

@@ -40,7 +40,7 @@ def score(
     background_types: shared.BackgroundTypes = None,
 ) -> None:
     """Compare any detections with marks: precision, recall, F1 and average precision."""
-    from synapse_detect.evaluation.score import score_detections
+    from synapse_detect.evaluation.compare import score_detections
     from synapse_detect.io.images import open_images
 
     options = ImageOptions(pixel_size_nm, section_thickness_nm, stack, axes, channel, series)

@@ -9,9 +9,9 @@ import pandas as pd
 from synapse_detect.errors import InputError
 from synapse_detect.evaluation.nested import Fold, Plan, Trial, pooled, run_plans, split_material
 from synapse_detect.progress import Progress
+from synapse_detect.training.dataset import Material
 from synapse_detect.training.fit import Fitter
-from synapse_detect.training.matching import Ranking
-from synapse_detect.training.material import Material
+from synapse_detect.training.ranking import Ranking
 
 SMALLER_SIZES = 3
 CHANCE_DRAWS = 20

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from synapse_detect.chain import STANDARD_STAGES, Stages
 from synapse_detect.config import Settings
-from synapse_detect.devices import choose_device
 from synapse_detect.errors import InputError
-from synapse_detect.evaluation import controls, funnel, metrics, outcomes
+from synapse_detect.evaluation import controls, metrics, outcomes, stage_recall
 from synapse_detect.evaluation.nested import MIN_FOLDS, Fold, choose, run_folds
 from synapse_detect.evaluation.views import View, busiest_views
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import read_marks
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
+from synapse_detect.kernels.devices import choose_device
 from synapse_detect.progress import Progress, silent
+from synapse_detect.stages.chain import STANDARD_STAGES, Stages
 from synapse_detect.training.train import prepare
 
 FEW_MARKS = 30
@@ -97,7 +97,7 @@ def evaluate(
     tested = run_folds(fitter, ks, folds, repeats, progress)
     first = tested[:folds]
     recommended = choose([fold.trial for fold in tested], list(tested[0].choice.thresholds), settings)
-    counts, gaps_nm = zip(*map(funnel.trace, first), strict=True)
+    counts, gaps_nm = zip(*map(stage_recall.trace, first), strict=True)
     all_gaps_nm = pd.concat(gaps_nm, ignore_index=True)
     found = pd.concat(map(outcomes.outcomes_table, first, gaps_nm), ignore_index=True)
     headline = _headline(tested, folds, found)
@@ -106,7 +106,7 @@ def evaluate(
         "sweep": metrics.sweep_table(tested, recommended),
         "folds": metrics.folds_table(tested),
         "precision-recall": metrics.curve_table(tested),
-        "funnel": funnel.funnel_table(counts, all_gaps_nm),
+        "funnel": stage_recall.funnel_table(counts, all_gaps_nm),
         "distances": all_gaps_nm.add_suffix("_nm"),
         "outcomes": outcomes.without_internals(found),
     }
@@ -128,7 +128,7 @@ def evaluate(
 
 
 def _headline(tested: Sequence[Fold], folds: int, found: pd.DataFrame) -> dict[str, float]:
-    synapses, background = map(np.concatenate, zip(*map(funnel.candidate_scores, tested), strict=True))
+    synapses, background = map(np.concatenate, zip(*map(stage_recall.candidate_scores, tested), strict=True))
     each_repeat = pd.DataFrame(
         metrics.nested_figures(tested[start : start + folds]) for start in range(0, len(tested), folds)
     )

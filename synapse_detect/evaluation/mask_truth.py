@@ -10,7 +10,7 @@ import pandas as pd
 from skimage.measure import label as label_objects
 
 from synapse_detect.errors import InputError
-from synapse_detect.evaluation.placing import label
+from synapse_detect.evaluation.inputs import label
 from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder, reading
 from synapse_detect.io.images import Image, open_images

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.evaluation.nested import Choice, Fold
-from synapse_detect.training.matching import Ranking
+from synapse_detect.training.ranking import Ranking
 
 METRICS = ["precision", "recall", "f1", "ap"]
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from synapse_detect.config import Settings
-from synapse_detect.devices import map_in_order
 from synapse_detect.errors import InputError
+from synapse_detect.kernels.devices import map_in_order
 from synapse_detect.progress import Progress
+from synapse_detect.training.dataset import Material
 from synapse_detect.training.fit import Fit, Fitter, TooFewExamples
 from synapse_detect.training.folds import Box, clear_of, guard_nm, split
 from synapse_detect.training.holdout import HeldOut, Judged
-from synapse_detect.training.matching import Ranking
-from synapse_detect.training.material import Material
+from synapse_detect.training.ranking import Ranking
 from synapse_detect.training.train import check_k
 
 DEFAULT_KS = (1, 3, 5, 7, 9, 11, 15, 19)

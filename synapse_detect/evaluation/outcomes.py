@@ -8,11 +8,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from synapse_detect.evaluation.funnel import is_accepted, own_marks
 from synapse_detect.evaluation.nested import Fold
-from synapse_detect.model import pictures
+from synapse_detect.evaluation.stage_recall import is_accepted, own_marks
+from synapse_detect.model.core import pictures
 from synapse_detect.training.fit import Fitter
-from synapse_detect.training.matching import MATCH_RADIUS_NM
+from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 OUTCOMES = ("hit", "miss", "false")
 CASES_PER_OUTCOME = 12

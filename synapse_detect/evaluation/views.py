@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from synapse_detect.blocks import Block
 from synapse_detect.evaluation.nested import Fold
+from synapse_detect.geometry.blocks import Block
 
 VIEWS = 4
 

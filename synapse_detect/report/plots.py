@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from synapse_detect.evaluation.funnel import FARTHEST_NM
-from synapse_detect.training.matching import MATCH_RADIUS_NM
+from synapse_detect.evaluation.stage_recall import FARTHEST_NM
+from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 METRIC_NAMES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "ap": "Average precision"}
 STAGE_NAMES = {

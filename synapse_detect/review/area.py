@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from synapse_detect.blocks import Block, Frames, grid, read_blocks, stack_blocks
-from synapse_detect.chain import make_scene
 from synapse_detect.config import BlockSettings
 from synapse_detect.detector import Detector
+from synapse_detect.geometry.blocks import Block, Frames, grid, read_blocks, stack_blocks
 from synapse_detect.io.images import Image
 from synapse_detect.review.places import Place
+from synapse_detect.stages.chain import make_scene
 from synapse_detect.stages.layers import Scene
 
 # Few enough candidates to score again between two key presses.

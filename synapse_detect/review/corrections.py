@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from synapse_detect.blocks import Block, home_block
-from synapse_detect.chain import converge_marks
 from synapse_detect.detector import Detector
+from synapse_detect.geometry.blocks import Block, home_block
 from synapse_detect.io.images import Image
-from synapse_detect.model import Examples, Model, pictures
+from synapse_detect.model.core import Examples, Model, pictures
 from synapse_detect.review.area import read_scene
-from synapse_detect.review.notebook import Notes, Origin
+from synapse_detect.review.history import Notes, Origin
 from synapse_detect.review.places import Place, by_name, by_number, nearest
+from synapse_detect.stages.chain import converge_marks
 from synapse_detect.stages.label import nearest_within
 
 SAME_POINT_NM = 10.0

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from synapse_detect.io.images import Image
-from synapse_detect.training.matching import MATCH_RADIUS_NM
+from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 REPEAT_DISCOUNT = 0.6
 

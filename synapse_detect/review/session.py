@@ -10,25 +10,25 @@ import numpy as np
 import pandas as pd
 import torch
 
-from synapse_detect.blocks import home_block
-from synapse_detect.chain import STANDARD_STAGES, Funnel
 from synapse_detect.config import LabelSettings, Settings
 from synapse_detect.detector import Detector
-from synapse_detect.devices import choose_device
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.blocks import home_block
 from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
 from synapse_detect.io.files import PathLike, check_output, write_table
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_points_table
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
+from synapse_detect.kernels.devices import choose_device
 from synapse_detect.progress import Progress, silent
 from synapse_detect.review.area import blocks_around, in_block, read_scene
 from synapse_detect.review.corrections import SAME_POINT_NM, Corrector, comes_from, origins_table
-from synapse_detect.review.notebook import Notebook, Notes, Origin
+from synapse_detect.review.history import Notebook, Notes, Origin
+from synapse_detect.review.live import DETECTION_COLUMNS, Candidates
 from synapse_detect.review.order import informative_first
 from synapse_detect.review.places import Place, by_name, by_number, nearest
-from synapse_detect.review.scores import DETECTION_COLUMNS, Candidates
-from synapse_detect.training.matching import MATCH_RADIUS_NM
+from synapse_detect.stages.chain import STANDARD_STAGES, Funnel
+from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 SUFFIX = ".review.csv"
 SAME_SYNAPSE_NM = LabelSettings().synapse_within_nm

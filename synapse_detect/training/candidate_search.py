@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from synapse_detect.chain import Funnel, converge_marks, find_candidates
 from synapse_detect.config import Settings
+from synapse_detect.stages.chain import Funnel, converge_marks, find_candidates
 from synapse_detect.stages.filter import brightness_limit
 from synapse_detect.stages.label import nearest_within
-from synapse_detect.training.material import Material
+from synapse_detect.training.dataset import Material
 
 REACH_NM = 100.0
 GOOD_REACH = 0.75

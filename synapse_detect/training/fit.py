@@ -10,19 +10,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect import kernels
-from synapse_detect.chain import Funnel
 from synapse_detect.config import FirstPassSettings
 from synapse_detect.errors import InputError
-from synapse_detect.model import Describer, Examples, Model, Sites, pictures
+from synapse_detect.model.core import Describer, Examples, Model, Sites, pictures
+from synapse_detect.model.encoder import Encoder, Lesson
+from synapse_detect.model.projection import Projection, discriminant_scores, ridge_regression
+from synapse_detect.model.resnet import Trunk
+from synapse_detect.stages.chain import Funnel
 from synapse_detect.stages.classify import condense
-from synapse_detect.stages.features.encoder import Encoder, Lesson
-from synapse_detect.stages.features.projection import Projection, discriminant_scores, ridge_regression
-from synapse_detect.stages.features.trunk import Trunk
 from synapse_detect.stages.label import looks_unmarked, nearest_within
 from synapse_detect.stages.orient import membrane_angles
 from synapse_detect.training.candidate_search import best_search
+from synapse_detect.training.dataset import Material
 from synapse_detect.training.folds import Box, clear_of, guard_nm
-from synapse_detect.training.material import Material
 
 MIN_EXAMPLES_PER_CLASS = 2
 MIN_BACKGROUND_POOL = 600

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from synapse_detect.model import Sites
+from synapse_detect.model.core import Sites
 from synapse_detect.stages.classify import Neighbours
+from synapse_detect.training.dataset import Material
 from synapse_detect.training.fit import Fit, Fitter
 from synapse_detect.training.folds import Box
-from synapse_detect.training.matching import Ranking, match
-from synapse_detect.training.material import Material
+from synapse_detect.training.ranking import Ranking, match
 
 
 class Judged(NamedTuple):

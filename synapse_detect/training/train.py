@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import torch
 
-from synapse_detect.chain import Stages
 from synapse_detect.config import Settings
-from synapse_detect.devices import map_in_order
 from synapse_detect.errors import InputError
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
-from synapse_detect.model import Model
+from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.model.core import Model
+from synapse_detect.model.pretrained import load_trunk_weights
+from synapse_detect.model.resnet import Trunk
 from synapse_detect.progress import Progress
-from synapse_detect.stages.features.trunk import Trunk
+from synapse_detect.stages.chain import Stages
+from synapse_detect.training.dataset import read_material
 from synapse_detect.training.fit import Fitter, TooFewExamples
 from synapse_detect.training.folds import Box, guard_nm, split
 from synapse_detect.training.holdout import HeldOut
-from synapse_detect.training.matching import Ranking
-from synapse_detect.training.material import read_material
-from synapse_detect.training.pretrained import load_trunk_weights
+from synapse_detect.training.ranking import Ranking
 
 MIN_MARKS = 5
 

@@ -24,7 +24,7 @@ from qtpy.QtWidgets import (
 from synapse_detect.errors import InputError
 from synapse_detect.progress import Progress
 from synapse_detect.review import Place, Review
-from synapse_detect.review.notebook import Origin
+from synapse_detect.review.history import Origin
 from synapse_detect.viewer.canvas import Canvas
 from synapse_detect.viewer.widgets import Background, Gallery, Message, Text, button, row
 

@@ -12,7 +12,7 @@ from qtpy.QtWidgets import QGridLayout, QHBoxLayout, QLabel, QProgressBar, QPush
 
 from synapse_detect.errors import InputError
 from synapse_detect.progress import Progress
-from synapse_detect.review.notebook import Origin
+from synapse_detect.review.history import Origin
 from synapse_detect.review.session import Neighbour
 
 PICTURE_SIDE_PX = 96

@@ -71,7 +71,7 @@ def test_a_killed_worker_changes_nothing(cluster, small_blocks, images, unbroken
 
 
 def test_no_scheduler_answers(detector, images, tmp_path, monkeypatch):
-    monkeypatch.setattr("synapse_detect.batch.cluster.CONNECT_TIMEOUT_S", 0.2)
+    monkeypatch.setattr("synapse_detect.batch.dask_workers.CONNECT_TIMEOUT_S", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="no Dask scheduler"):

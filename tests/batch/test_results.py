@@ -19,8 +19,8 @@ from synapse_detect import (
     read_marks,
 )
 from synapse_detect.batch.familiarity import UNFAMILIAR_BELOW, are_unfamiliar, example_spacing
+from synapse_detect.detection.tiles import plan_tiles
 from synapse_detect.io.files import unescape_cell
-from synapse_detect.scoring import plan_tiles
 
 
 def table(files, name):

@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from synapse_detect import devices, kernels
-from synapse_detect.stages import orient, search
-from synapse_detect.stages.features import inference
+from synapse_detect import kernels
+from synapse_detect.kernels import devices, inference, search
+from synapse_detect.stages import orient
 
 GPU = torch.device("cuda", 0)
 # These need a value or a size from the GPU, so the host waits for it.

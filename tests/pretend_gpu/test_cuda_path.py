@@ -7,7 +7,8 @@ import torch
 from safetensors.torch import save_file
 
 from benchmarks.agreement import MIN_AGREEMENT, agreement
-from synapse_detect import Detector, InputError, kernels, scoring
+from synapse_detect import Detector, InputError, kernels
+from synapse_detect.detection import tiles
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 from tests.stages.test_features import ResNet
 
@@ -78,7 +79,7 @@ def test_pixels_go_up_once_little_comes_back_and_small_layers_share_their_waits(
 
 
 def run_out_of_memory_above(layers, monkeypatch):
-    sizes, make_scene = [], scoring.make_scene
+    sizes, make_scene = [], tiles.make_scene
 
     def limited(stored, *rest):
         sizes.append(len(stored.pixels))
@@ -86,7 +87,7 @@ def run_out_of_memory_above(layers, monkeypatch):
             raise torch.OutOfMemoryError
         return make_scene(stored, *rest)
 
-    monkeypatch.setattr(scoring, "make_scene", limited)
+    monkeypatch.setattr(tiles, "make_scene", limited)
     return sizes
 
 
@@ -103,7 +104,7 @@ def test_no_memory_for_one_block_or_for_its_pixels_is_a_clear_error(detector, mo
         raise torch.OutOfMemoryError
 
     for name in ("make_scene", "read_blocks"):
-        monkeypatch.setattr(scoring, name, fail)
+        monkeypatch.setattr(tiles, name, fail)
         with pytest.raises(InputError, match="--device cpu"):
             detector.detect(np.zeros((40, 40), np.uint8), **SCALE)
 
@@ -112,7 +113,7 @@ def test_the_batch_follows_the_free_memory_with_torchs_cache(gpu, monkeypatch):
     def batch_pixels(free, cached):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, 80 << 30))
         monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: cached)
-        return scoring.batch_pixels(torch.device("cuda", 0))
+        return tiles.batch_pixels(torch.device("cuda", 0))
 
     assert batch_pixels(1 << 28, 0) < batch_pixels(1 << 30, 0) == batch_pixels(0, 1 << 30)
 

@@ -4,8 +4,8 @@ import pytest
 import tifffile
 
 from synapse_detect import Detector, ImageOptions, InputError, Place, Review, open_images, read_marks
-from synapse_detect.blocks import home_block
 from synapse_detect.config import BlockSettings
+from synapse_detect.geometry.blocks import home_block
 from synapse_detect.review import area
 from synapse_detect.review.order import informative_first
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue

@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn.datasets import make_moons
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
-from synapse_detect.stages import search
+from synapse_detect.kernels import search
 from synapse_detect.stages.classify import condense, find_neighbours
 
 

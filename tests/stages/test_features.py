@@ -10,10 +10,10 @@ from torch.testing import assert_close
 
 from synapse_detect import kernels
 from synapse_detect.config import EncoderSettings, FeatureSettings
-from synapse_detect.stages.features.disk import disk_pixels
-from synapse_detect.stages.features.encoder import Encoder, Lesson
-from synapse_detect.stages.features.projection import Projection, logistic_regression
-from synapse_detect.stages.features.trunk import Trunk, fold_resnet18
+from synapse_detect.model.encoder import Encoder, Lesson
+from synapse_detect.model.projection import Projection, logistic_regression
+from synapse_detect.model.resnet import Trunk, fold_resnet18
+from synapse_detect.stages.disk import disk_pixels
 from synapse_detect.stages.layers import Layers, Scene
 
 NM_PER_PX = 10.0

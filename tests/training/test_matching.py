@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
-from synapse_detect.training.matching import Ranking, match
+from synapse_detect.training.ranking import Ranking, match
 
 
 def claimed(detections, scores, marks, device):

@@ -1,7 +1,7 @@
 """Marks from our CSV, napari, Fiji, ImageJ ROIs, Cell Counter, webKnossos and masks."""
 
-from synapse_detect.io.marks.model import Marks
 from synapse_detect.io.marks.own_csv import write_marks
+from synapse_detect.io.marks.records import Marks
 from synapse_detect.io.marks.sources import read_marks
 from synapse_detect.io.marks.tables import read_points_table
 

@@ -10,7 +10,7 @@ from synapse_detect.io.files import PathLike, unescape_cell, write_table
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks.columns import Columns
 from synapse_detect.io.marks.entries import BACKGROUND, REGION, SYNAPSE, Entries, entry_table
-from synapse_detect.io.marks.model import REGION_COLUMNS, Marks, marked_layers, tidy
+from synapse_detect.io.marks.records import REGION_COLUMNS, Marks, marked_layers, tidy
 
 IMAGE_KEYS = ("image", "file", "filename", "file name", "file_name", "image name", "image_name")
 _LABELS = {"": SYNAPSE, SYNAPSE: SYNAPSE, BACKGROUND: BACKGROUND, REGION: REGION}

@@ -17,12 +17,12 @@ from synapse_detect.io.images.formats import is_plain_folder
 from synapse_detect.io.marks.checks import check_numbers
 from synapse_detect.io.marks.entries import REGION, SYNAPSE, Entries, entry_table
 from synapse_detect.io.marks.formats import MARK_SUFFIXES, read_file
-from synapse_detect.io.marks.matching import ImageFinder, Target
+from synapse_detect.io.marks.image_lookup import ImageFinder, Target
 from synapse_detect.io.marks.meanings import with_meanings
-from synapse_detect.io.marks.model import POINT_COLUMNS, REGION_COLUMNS, Marks, marked_layers, tidy
 from synapse_detect.io.marks.own_csv import marks_table
-from synapse_detect.io.marks.placing import place
+from synapse_detect.io.marks.records import POINT_COLUMNS, REGION_COLUMNS, Marks, marked_layers, tidy
 from synapse_detect.io.marks.tables import read_array, read_frame
+from synapse_detect.io.marks.units import place
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
 
 

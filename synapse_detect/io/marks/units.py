@@ -9,7 +9,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.scale import SAME_LENGTH_TOLERANCE
 from synapse_detect.io.marks.entries import REGION, Entries
-from synapse_detect.io.marks.matching import Target
+from synapse_detect.io.marks.image_lookup import Target
 from synapse_detect.io.options import MarkOptions
 
 _DEPTH_COLUMNS = {"C": "channel", "Z": "z", "T": "frame"}

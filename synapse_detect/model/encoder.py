@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.config import EncoderSettings
-from synapse_detect.stages.features.inference import convolve_grey, fastest_dtype, in_batches
+from synapse_detect.kernels.inference import convolve_grey, fastest_dtype, in_batches
 from synapse_detect.stages.label import looks_unmarked
 from synapse_detect.stages.layers import Scene, turn
 from synapse_detect.stages.orient import view_turns

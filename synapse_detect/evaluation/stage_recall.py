@@ -9,7 +9,7 @@ from torch import Tensor
 
 from synapse_detect.evaluation.nested import Fold
 from synapse_detect.stages.label import nearest_within
-from synapse_detect.training.matching import MATCH_RADIUS_NM
+from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 STAGES = ("keypoints", "filtered", "converged", "candidates", "first_pass", "detections")
 CLOSE_NM, FARTHEST_NM = 100.0, 300.0

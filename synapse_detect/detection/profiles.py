@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from synapse_detect.detection.tiles import CANDIDATE, SCORE_DECIMALS, ScoredBlock
 from synapse_detect.io.images import Image
-from synapse_detect.model import Model
-from synapse_detect.scoring import CANDIDATE, SCORE_DECIMALS, ScoredBlock
+from synapse_detect.model.core import Model
 from synapse_detect.stages.select import layer_step
 
 # Selecting in many small layers at once saves the fixed cost of each call.

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.config import FeatureSettings
-from synapse_detect.stages.features.inference import convolve_grey, fastest_dtype, in_batches
+from synapse_detect.kernels.inference import convolve_grey, fastest_dtype, in_batches
 from synapse_detect.stages.layers import Scene, turn
 
 BLOCK_STRIDES = {"layer1.0": 1, "layer1.1": 1, "layer2.0": 2, "layer2.1": 1}

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from synapse_detect.chain import Stages
 from synapse_detect.config import Settings
-from synapse_detect.model import Describer, Examples, Model
-from synapse_detect.stages.features.encoder import Encoder
-from synapse_detect.stages.features.projection import Projection
-from synapse_detect.stages.features.trunk import Trunk
+from synapse_detect.model.core import Describer, Examples, Model
+from synapse_detect.model.encoder import Encoder
+from synapse_detect.model.projection import Projection
+from synapse_detect.model.resnet import Trunk
+from synapse_detect.stages.chain import Stages
 
 
 def pack(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

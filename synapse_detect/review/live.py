@@ -8,16 +8,16 @@ import pandas as pd
 import torch
 from numpy.lib.recfunctions import unstructured_to_structured
 
-from synapse_detect.blocks import Block
+from synapse_detect.detection.profiles import detections_table, select_layers, whole_layers
+from synapse_detect.detection.tiles import CANDIDATE, ScoredBlock, Unreadable, classify, score_tile
 from synapse_detect.detector import Detector
-from synapse_detect.devices import map_in_order
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.blocks import Block
 from synapse_detect.io.images import Image
-from synapse_detect.model import Model
+from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.model.core import Model
 from synapse_detect.progress import Progress
 from synapse_detect.review.places import Place, by_number, nearest
-from synapse_detect.scoring import CANDIDATE, ScoredBlock, Unreadable, classify, score_tile
-from synapse_detect.selection import detections_table, select_layers, whole_layers
 
 DETECTION_COLUMNS = {"image": "int64", "z": "int64", "y": "float64", "x": "float64", "score": "float64"}
 ROUNDING_NM = 10.0

@@ -11,7 +11,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.files import atomic_path, reading
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks, read_marks, write_marks
-from synapse_detect.io.marks.model import POINT_COLUMNS, REGION_COLUMNS, marked_layers, tidy
+from synapse_detect.io.marks.records import POINT_COLUMNS, REGION_COLUMNS, marked_layers, tidy
 from synapse_detect.io.options import MarkOptions
 from synapse_detect.review.places import Place
 

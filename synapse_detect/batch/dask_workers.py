@@ -14,13 +14,13 @@ from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
 from distributed.utils import silence_logging_cmgr
 
-from synapse_detect.blocks import Tile
+from synapse_detect.detection.tiles import ScoredBlock, Unreadable, score_tile
 from synapse_detect.detector import Detector
-from synapse_detect.devices import GPU_THREADS
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.blocks import Tile
 from synapse_detect.io.images import Image
-from synapse_detect.model import Model
-from synapse_detect.scoring import ScoredBlock, Unreadable, score_tile
+from synapse_detect.kernels.devices import GPU_THREADS
+from synapse_detect.model.core import Model
 
 LOOPBACK = "127.0.0.1"
 TILES_PER_THREAD = 2

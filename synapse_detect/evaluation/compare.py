@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
+from synapse_detect.detection.linking import link_profiles
 from synapse_detect.errors import InputError
+from synapse_detect.evaluation.inputs import PLACE, Placed, label, place_by_name, place_in_images
 from synapse_detect.evaluation.mask_truth import is_mask, linked_profiles
-from synapse_detect.evaluation.placing import PLACE, Placed, label, place_by_name, place_in_images
 from synapse_detect.io.images import open_images
 from synapse_detect.io.marks import read_marks
-from synapse_detect.io.marks.model import marked_layers
+from synapse_detect.io.marks.records import marked_layers
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
-from synapse_detect.linking import link_profiles
-from synapse_detect.training.matching import MATCH_RADIUS_NM, Ranking, claim
+from synapse_detect.training.ranking import MATCH_RADIUS_NM, Ranking, claim
 
 
 def score_detections(

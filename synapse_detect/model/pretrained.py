@@ -7,7 +7,7 @@ from torch import Tensor
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import reading
-from synapse_detect.stages.features.trunk import fold_resnet18
+from synapse_detect.model.resnet import fold_resnet18
 
 # Wightman, Touvron and Jégou 2021, "ResNet strikes back". Apache-2.0.
 REPOSITORY, REVISION = "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"

@@ -10,12 +10,12 @@ import torch
 from numpy.lib.recfunctions import unstructured_to_structured
 from torch import Tensor
 
-from synapse_detect.blocks import Block, Frames, Tile, image_tiles, read_blocks, stack_blocks
-from synapse_detect.chain import make_scene
 from synapse_detect.config import BlockSettings
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.blocks import Block, Frames, Tile, image_tiles, read_blocks, stack_blocks
 from synapse_detect.io.images import Image
-from synapse_detect.model import Model
+from synapse_detect.model.core import Model
+from synapse_detect.stages.chain import make_scene
 from synapse_detect.stages.layers import Layers
 
 CPU_BATCH_PIXELS = 5_500_000

@@ -11,7 +11,7 @@ import pandas as pd
 from synapse_detect.errors import InputError
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import read_points_table
-from synapse_detect.io.marks.matching import ImageFinder
+from synapse_detect.io.marks.image_lookup import ImageFinder
 
 PLACE = ["image", "z", "y", "x"]
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from synapse_detect.blocks import Block, Frames, grid, home_block, read_blocks, stack_blocks
-from synapse_detect.chain import Stages, find_keypoints, make_scene
 from synapse_detect.config import Settings
-from synapse_detect.devices import map_in_order
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.blocks import Block, Frames, grid, home_block, read_blocks, stack_blocks
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
+from synapse_detect.kernels.devices import map_in_order
 from synapse_detect.progress import Progress
+from synapse_detect.stages.chain import Stages, find_keypoints, make_scene
 from synapse_detect.stages.label import nearest_within
 from synapse_detect.stages.layers import Layers, Scene
 from synapse_detect.stages.normalise import skew

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from synapse_detect.chain import Funnel, Stages, find_candidates, find_keypoints
 from synapse_detect.config import Settings
+from synapse_detect.model.encoder import Encoder
+from synapse_detect.model.projection import Projection, affine
+from synapse_detect.model.resnet import Trunk
+from synapse_detect.stages.chain import Funnel, Stages, find_candidates, find_keypoints
 from synapse_detect.stages.classify import Neighbours
-from synapse_detect.stages.features.disk import disk_pixels
-from synapse_detect.stages.features.encoder import Encoder
-from synapse_detect.stages.features.projection import Projection, affine
-from synapse_detect.stages.features.trunk import Trunk
+from synapse_detect.stages.disk import disk_pixels
 from synapse_detect.stages.layers import Scene
 from synapse_detect.stages.normalise import LIMIT
 from synapse_detect.stages.orient import membrane_angles

@@ -1,0 +1,1 @@
+"""From images to scored candidates, profiles and synapses."""

@@ -1,0 +1,1 @@
+"""Where things lie: coordinates, the grid of blocks, and neighbours."""

@@ -1,1 +1,0 @@
-"""One vector per candidate, from the patch around it."""
