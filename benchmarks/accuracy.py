@@ -14,9 +14,10 @@ from benchmarks.peers.forest import Forest
 from benchmarks.peers.unet import UNet
 from benchmarks.reference import independent_score, markdown_table, reference_folder
 from synapse_detect import Detector, ImageOptions, Settings, open_images, read_marks, score_detections
+from synapse_detect.detection.scenes import read_scene
 from synapse_detect.geometry.blocks import Block, grid
+from synapse_detect.geometry.coordinates import px_to_corner_nm
 from synapse_detect.kernels.devices import choose_device
-from synapse_detect.review.area import read_scene
 from synapse_detect.stages.select import layer_step, select
 
 SETS = ("vnc", "epfl")
@@ -89,9 +90,12 @@ def reach(trial, detector):
     reached = []
     for (number, z), marks in read_marks(trial.truth, trial.images).points.groupby(["image", "z"]):
         [rows], [columns] = grid(trial.images[number], detector.settings.blocks)
-        scene, _ = read_scene(detector, trial.images, Block(number, z, rows, columns))
+        model = detector.model
+        scene = read_scene(
+            trial.images, Block(number, z, rows, columns), model.settings, model.stages, model.device
+        )
         candidates_nm = detector.model.funnel(scene).candidates[:, 1:].cpu().numpy()
-        marks_nm = (marks[["y", "x"]].to_numpy() + 0.5) * trial.size_nm
+        marks_nm = px_to_corner_nm(marks[["y", "x"]].to_numpy(), trial.size_nm)
         reached.extend(np.linalg.norm(marks_nm[:, None] - candidates_nm, axis=2).min(1) <= 100)
     return np.mean(reached)
 

@@ -6,10 +6,11 @@ python -m benchmarks.agreement [--model FILE] [--images PATH]. It fails if too f
 import argparse
 import sys
 
+import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from synapse_detect import Detector, Settings
+from synapse_detect.geometry.neighbours import nearest_row
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 
 SAME_WITHIN_NM = 30.0
@@ -20,10 +21,10 @@ def agreement(one: pd.DataFrame, other: pd.DataFrame) -> float:
     """The share of all detections that have a twin in the other table. Two empty tables show nothing: 0."""
     rows = pd.concat([one, other])
     layers = rows.groupby(["image", "z"]).ngroup()
-    points = rows[["y_nm", "x_nm"]].assign(layer=layers.to_numpy() * 2 * SAME_WITHIN_NM).to_numpy()
+    points = np.column_stack([layers, rows[["y_nm", "x_nm"]]])
     first, second = points[: len(one)], points[len(one) :]
     twins = sum(
-        (KDTree(a).query(b)[0] <= SAME_WITHIN_NM).sum() for a, b in ((first, second), (second, first))
+        nearest_row(a, b, SAME_WITHIN_NM).is_found.sum() for a, b in ((first, second), (second, first))
     )
     return float(twins / max(len(rows), 1))
 

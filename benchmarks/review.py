@@ -58,7 +58,7 @@ def proofread(review: Review, truth: pd.DataFrame, order: Order, seed: int) -> I
         review.detect()
         for _ in range(DECISIONS_PER_TRAINING):
             for place in map(Place.of, order(review, random).head(1).itertuples()):
-                is_true = nearest(review.images, place.table(), truth, MATCH_RADIUS_NM)[0] >= 0
+                is_true = nearest(review.images, place.table(), truth, MATCH_RADIUS_NM).is_found[0]
                 (review.accept if is_true else review.reject)(place)
         review.train()
         yield review.detector

@@ -34,9 +34,9 @@ from synapse_detect import (
     read_marks,
 )
 from synapse_detect.detection import tiles
+from synapse_detect.kernels.convolution import fastest_dtype
 from synapse_detect.kernels.devices import choose_device
-from synapse_detect.kernels.inference import fastest_dtype
-from synapse_detect.model.core import Model, Sites
+from synapse_detect.model.embedder import Embedder
 from synapse_detect.stages.chain import STANDARD_STAGES
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 
@@ -173,8 +173,8 @@ def stages(bench):
     with contextlib.ExitStack() as patches:
         for name, owner, attribute in (
             ("read", tiles, "read_blocks"),
-            ("first pass", Model, "screen"),
-            ("features", Model, "vectors"),
+            ("first pass", Embedder, "shortlist"),
+            ("features", Embedder, "_detection_vectors"),
         ):
             patches.enter_context(mock.patch.object(owner, attribute, timed(name, getattr(owner, attribute))))
         detector.detect(images)
@@ -188,13 +188,8 @@ def candidates(bench):
     images = open_images(bench.image("layer", LAYER))
     grey = cv2.normalize(working_layer(images[0], 0), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
 
-    def stop_there(model, scene, points):
-        none = points[:0]
-        return Sites(
-            none, none[:, 0], none[:, 0], none, none.new_zeros(0, len(model.describer.estimator) - 1)
-        )
-
-    with mock.patch.object(Model, "screen", stop_there):
+    embed = Embedder.embed
+    with mock.patch.object(Embedder, "embed", lambda self, scene, points: embed(self, scene, points[:0])):
         sift_s, ours_s = race(lambda: cv2.SIFT_create().detect(grey), lambda: bench.default.detect(images))
     size = megapixels(images)
     yield {

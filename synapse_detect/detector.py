@@ -21,8 +21,7 @@ from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.model_file import checksum, read_model_file, write_model_file
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
 from synapse_detect.kernels.devices import choose_device, map_in_order
-from synapse_detect.model import state
-from synapse_detect.model.core import Model
+from synapse_detect.model import Model
 from synapse_detect.progress import Progress, silent
 from synapse_detect.stages.chain import STANDARD_STAGES, Stages
 
@@ -71,8 +70,8 @@ class Detector:
         device = choose_device(device)
         opened = open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack))
         marks = read_marks(marks, opened, mark_options)
-        fitter = prepare(opened, marks, settings or Settings(), stages, weights, device, progress)
-        return cls(*train(fitter, progress))
+        data = prepare(opened, marks, settings or Settings(), stages, weights, device, progress)
+        return cls(*train(data, progress))
 
     def detect(
         self,
@@ -120,19 +119,19 @@ class Detector:
 
     @property
     def settings(self) -> Settings:
-        return self.model.describer.settings
+        return self.model.settings
 
     @property
     def device(self) -> torch.device:
-        return self.model.examples.vectors.device
+        return self.model.device
 
     @cached_property
     def fingerprint(self) -> str:
         """Differs between any two models that could score differently."""
-        return checksum(*state.pack(self.model))
+        return checksum(*self.model.state())
 
     def to(self, device: str | torch.device) -> "Detector":
-        return self._unpack(*self._pack(), self.model.describer.stages, device)
+        return self._unpack(*self._pack(), self.model.stages, device)
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file that holds all that `detect` needs."""
@@ -154,7 +153,7 @@ class Detector:
             return cls._unpack(record, arrays, stages, device)
 
     def _pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        record, arrays = state.pack(self.model)
+        record, arrays = self.model.state()
         return record | {
             "threshold": self.threshold,
             "summary": self.summary,
@@ -165,5 +164,5 @@ class Detector:
     def _unpack(
         cls, record: dict[str, Any], arrays: dict[str, np.ndarray], stages: Stages, device: str | torch.device
     ) -> "Detector":
-        model = state.unpack(record, arrays, stages, choose_device(device))
+        model = Model.from_state(record, arrays, stages, choose_device(device))
         return cls(model, record["threshold"], record["summary"])

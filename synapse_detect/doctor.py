@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 
 from synapse_detect import __version__, kernels
+from synapse_detect.kernels.convolution import fastest_dtype
 from synapse_detect.kernels.devices import choose_device
-from synapse_detect.kernels.inference import fastest_dtype
-from synapse_detect.kernels.search import search_name
+from synapse_detect.kernels.knn import search_name
 
 
 class Diagnosis(NamedTuple):

@@ -17,12 +17,11 @@ from synapse_detect import (
     open_images,
     score_detections,
 )
-from synapse_detect.detection import profiles
+from synapse_detect.detection import profiles, scenes
 from synapse_detect.io import model_file
 from synapse_detect.model import pretrained
 from synapse_detect.stages.smooth import smooth
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
-from synapse_detect.training import dataset
 
 SCALE = {"pixel_size_nm": PIXEL_SIZE_NM}
 TRAINING = synthetic_tissue(seed=0)
@@ -46,6 +45,14 @@ def fit(settings, changes, marks=TRAINING[1], **options):
 
 def test_finds_the_synapses_of_new_tissue_at_its_own_threshold(detector):
     assert figures(detector)["f1"] > 0.9
+
+
+def test_a_detection_keeps_its_id_at_any_threshold_and_tile_size(detector):
+    layers = np.concatenate([NEW, NEW[:, ::-1]])
+    every = detector.detect(layers, 0, **SCALE).set_index("id")
+    found = detector.detect(layers, tile_size_px=100, **SCALE).set_index("id")
+    assert every.index.is_unique and len(every) > len(found) > 0
+    assert_frame_equal(every.loc[found.index], found)
 
 
 def test_each_detection_names_the_mark_that_it_resembles(detector):
@@ -79,7 +86,7 @@ def test_every_kind_of_features_is_saved_whole(quick_settings, kind, device, tmp
 
 def test_the_classic_preset_is_the_original_recipe(device):
     detector = fit(Settings.preset("classic"), {}, device=device)
-    assert detector.model.describer.first_pass is None
+    assert not any(name.startswith("first_pass") for name in detector.model.state()[1])
     assert set(detector.detect(NEW, 0, **SCALE)["score"]) <= {0, 0.2, 0.4, 0.6, 0.8, 1}
     assert figures(detector)["ap"] > 0.4
 
@@ -132,8 +139,8 @@ def test_only_the_marked_part_of_a_huge_image_is_read(quick_settings, monkeypatc
     marks = pd.concat(
         [table(TRAINING[1] + (0, 20_000, 9000)).assign(label="synapse"), region.assign(image="0")]
     )
-    read, read_blocks = [], dataset.read_blocks
-    monkeypatch.setattr(dataset, "read_blocks", lambda *args: read.extend(args[1]) or read_blocks(*args))
+    read, read_blocks = [], scenes.read_blocks
+    monkeypatch.setattr(scenes, "read_blocks", lambda *args: read.extend(args[1]) or read_blocks(*args))
     detector = Detector.fit(huge, marks, quick_settings, device="cpu", **SCALE)
     assert len(read) <= 4
     assert figures(detector)["f1"] > 0.9

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from synapse_detect import InputError, Settings
 from synapse_detect.config import PRESETS
-from synapse_detect.model import encoder
+from synapse_detect.model import fitting
 from synapse_detect.model.pretrained import download
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 
@@ -91,12 +91,12 @@ def user_folder(tmp_path, monkeypatch, model_path):
         resolution = (1 / PIXEL_SIZE_NM,) * 2
         tifffile.imwrite(f"{folder}/s1.tif", pixels, imagej=True, resolution=resolution, metadata=metadata)
     pd.DataFrame(marks, columns=["z", "y", "x"]).assign(image="s1.tif").to_csv("marks.csv", index=False)
-    fit = encoder.Encoder.fit
+    fit = fitting.train_encoder
 
-    def briefly(scene, lesson, settings, *others):
-        return fit(scene, lesson, settings.model_copy(update={"steps": 40}), *others)
+    def briefly(scene, labelled, settings, *others):
+        return fit(scene, labelled, settings.model_copy(update={"steps": 40}), *others)
 
-    monkeypatch.setattr(encoder.Encoder, "fit", briefly)
+    monkeypatch.setattr(fitting, "train_encoder", briefly)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)

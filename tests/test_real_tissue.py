@@ -1,5 +1,6 @@
 """One real scene, however it is stored or framed, gives the same detections."""
 
+import functools
 from dataclasses import replace
 
 import cv2
@@ -19,8 +20,13 @@ def vnc(reference_data):
 
 
 @pytest.fixture(scope="module")
-def trained(vnc):
-    return Detector.fit(vnc / "a", vnc / "a.csv", device="cpu")
+def train_on():
+    return functools.cache(lambda half: Detector.fit(half, half.with_suffix(".csv"), device="cpu"))
+
+
+@pytest.fixture(scope="module")
+def trained(vnc, train_on):
+    return train_on(vnc / "a")
 
 
 @pytest.fixture(scope="module")
@@ -45,11 +51,20 @@ def agreement(expected, found):
     return f1
 
 
-def test_the_other_half_is_found(trained, vnc):
-    found = trained.detect(vnc / "b", threshold=0)
-    figures = score_detections(vnc / "b.csv", found, pixel_size_nm=SIZE_NM, threshold=trained.threshold)
-    assert figures["ap"] > 0.84
-    assert figures["f1"] > 0.74
+@pytest.mark.parametrize(("name", "ap", "f1"), [("vnc", 0.895, 0.794), ("epfl", 0.893, 0.835)])
+def test_accuracy_is_as_published(reference_data, train_on, name, ap, f1):
+    folder, rows = reference_data / "data" / name, []
+    for learned, tested in ("ab", "ba"):
+        detector, images = train_on(folder / learned), open_images(folder / tested)
+        found, size_nm = detector.detect(images, 0), images[0].pixel_size_nm
+        rows.append(
+            score_detections(
+                folder / f"{tested}.csv", found, pixel_size_nm=size_nm, threshold=detector.threshold
+            )
+        )
+    table = pd.DataFrame(rows)
+    assert np.average(table["ap"], weights=table["marks"]) > ap - 0.03
+    assert np.average(table["f1"], weights=table["marks"]) > f1 - 0.03
 
 
 @pytest.mark.parametrize(
@@ -93,7 +108,7 @@ def test_padding(trained, scene, expected, grey, width_px):
 
 def test_blocks_leave_no_seam(trained, scene, expected):
     settings = trained.settings.changed({"blocks": {"side_nm": 2400}})
-    model = replace(trained.model, describer=replace(trained.model.describer, settings=settings))
+    model = replace(trained.model, settings=settings)
     found = detect(replace(trained, model=model), scene)
     assert not found.equals(expected)
     assert agreement(expected, found) >= 0.9

@@ -12,8 +12,8 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from benchmarks.peers.common import discs, marked_layers, peaks, rescale_points, working_layer
 from synapse_detect import open_images
+from synapse_detect.kernels.convolution import fastest_dtype
 from synapse_detect.kernels.devices import map_in_order
-from synapse_detect.kernels.inference import fastest_dtype
 
 STEPS, BATCH, CROP_PX = 1200, 8, 96
 HALO_PX = 32

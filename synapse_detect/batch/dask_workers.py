@@ -20,7 +20,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Tile
 from synapse_detect.io.images import Image
 from synapse_detect.kernels.devices import GPU_THREADS
-from synapse_detect.model.core import Model
+from synapse_detect.model import Model
 
 LOOPBACK = "127.0.0.1"
 TILES_PER_THREAD = 2

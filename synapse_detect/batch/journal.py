@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from synapse_detect import __version__
-from synapse_detect.detection.tiles import CANDIDATE, ScoredBlock
+from synapse_detect.detection.candidates import CANDIDATE
+from synapse_detect.detection.tiles import ScoredBlock
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Block, Span, Tile
@@ -34,7 +35,7 @@ CREATE TABLE IF NOT EXISTS blocks (
 def work_keys(detector: Detector, images: Sequence[Image]) -> list[str]:
     """For each image, a hash of all that its scores depend on. The threshold and tile size are not."""
     # Nothing tells whether the code of a swapped stage has changed, so its work is never reused.
-    own_code = uuid.uuid4().hex if detector.model.describer.stages.swapped() else None
+    own_code = uuid.uuid4().hex if detector.model.stages.swapped() else None
     method = (__version__, CANDIDATE.descr, detector.fingerprint, own_code)
     facts = (repr((method, image.fingerprint, list(map(str, image.paths)))) for image in images)
     return [hashlib.sha256(text.encode()).hexdigest()[:32] for text in facts]

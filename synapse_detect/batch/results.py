@@ -10,14 +10,15 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from synapse_detect.batch.familiarity import can_judge_familiarity, example_spacing, familiarity
+from synapse_detect.batch.familiarity import familiarity
 from synapse_detect.batch.journal import Journal
 from synapse_detect.batch.volumes import ROWS_AT_ONCE, SynapseTable, VolumeLinker, is_volume
+from synapse_detect.detection.candidates import accepted
 from synapse_detect.detection.profiles import ScoredLayer, detections_table, select_layers, whole_layers
 from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
 from synapse_detect.io.files import atomic_path, write_table
 from synapse_detect.io.images import Image
-from synapse_detect.model.core import Model
+from synapse_detect.model import Model
 from synapse_detect.progress import Progress
 
 DETECTIONS, SUMMARY, SYNAPSES = "detections.csv", "summary.csv", "synapses.csv"
@@ -78,7 +79,7 @@ def write_results(
     layers = select_layers(
         model, images, whole_layers(itertools.chain.from_iterable(map(journal.read, scored)))
     )
-    spacing = example_spacing(model) if can_judge_familiarity(model) else math.nan
+    spacing = model.example_spacing()
     rows = []
     with ExitStack() as stack:
         detections = stack.enter_context(_open_table(folder / DETECTIONS))
@@ -118,7 +119,7 @@ def _write_detections(
         table = detections_table(model, images, batch, threshold)
         write_table(table, file, header=number == 0)
         found = np.asarray(table[list(FOUND.names or ())].to_records(index=False), FOUND)
-        counts = [np.count_nonzero(np.asarray(layer.final_scores) >= threshold) for layer in batch]
+        counts = [len(accepted(layer.candidates, threshold)) for layer in batch]
         yield from zip(batch, np.split(found, np.cumsum(counts, dtype=int)), strict=False)
 
 
@@ -144,13 +145,13 @@ def _write_image(
 ) -> dict[str, Any]:
     """Write the image's synapses and exports, and return its row of the summary."""
     point_formats = [name for name in exports if name in EXPORTS]
-    kept, profiles, patches, tissue_um2, strangeness = [], 0, 0, 0.0, 0.0
+    kept, profiles, patches, tissue_um2, novelty = [], 0, 0, 0.0, 0.0
     for layer, found in layers:
         profiles += len(found)
         tissue_um2 += layer.tissue_um2
-        measured = layer.candidates["strangeness"][layer.candidates["strangeness"] >= 0]
+        measured = layer.candidates["novelty"][layer.candidates["is_measured"]]
         patches += len(measured)
-        strangeness += measured.sum(dtype=float)
+        novelty += measured.sum(dtype=float)
         if linker is not None:
             linker.add(layer.z, found)
         if point_formats:
@@ -169,6 +170,6 @@ def _write_image(
         "profiles": profiles,
         "tissue_um2": tissue_um2,
         "profiles_per_um2": profiles / (tissue_um2 or math.nan),
-        "familiarity": familiarity(spacing, strangeness, patches),
+        "familiarity": familiarity(spacing, novelty, patches),
         "familiarity_patches": patches,
     } | (linker.finish(folder / _density_name(image)) if linker is not None else {})

@@ -79,7 +79,7 @@ def detect_to_folder(
         device: auto, cpu, cuda or cuda:N. By default a detector stays where it is, and all else is auto.
         overwrite: Replace the results of another run.
     """
-    _check_options(exports, tile_size_px, workers, scheduler)
+    _check_options(exports, workers, scheduler)
     unopened: list[InputError] = []
     opened = open_images(images, image_options, unopened.append)
     failures = [str(error) for error in unopened]
@@ -93,6 +93,7 @@ def detect_to_folder(
         here = "cpu" if scheduler else device
         detector = detector.to(here) if isinstance(detector, Detector) else Detector.load(detector, here)
     threshold = detector.threshold_or(threshold)
+    tiles = plan_tiles(opened, detector.settings.blocks, tile_size_px, batch_pixels(detector.device))
     keys = work_keys(detector, opened)
     record = _record(detector, model_files, opened, keys, threshold, exports)
 
@@ -102,7 +103,6 @@ def detect_to_folder(
             if output.is_finished() and not (failures or output.earlier["failures"]):
                 return Run(_read_summary(output), [], 0, sum(math.prod(image.shape) for image in opened))
         inputs = [*model_files, *(path for image in opened for path in image.paths)]
-        tiles = plan_tiles(opened, detector.settings.blocks, tile_size_px, batch_pixels(detector.device))
         with _scorer(detector, opened, workers, scheduler, device) as score:
             output.begin(file_names(opened, exports), inputs, overwrite)
             with open_journal(output.journal, keys) as journal:
@@ -170,15 +170,12 @@ class Scoring:
         self._journal.commit()
 
 
-def _check_options(
-    exports: Sequence[str], tile_size_px: int | None, workers: int | None, scheduler: str | None
-) -> None:
+def _check_options(exports: Sequence[str], workers: int | None, scheduler: str | None) -> None:
     for name in exports:
         if name not in EXPORT_NAMES:
             raise InputError(f"--export is {name!r}; choose from {', '.join(EXPORT_NAMES)}")
-    for flag, count in {"--tile-size": tile_size_px, "--workers": workers}.items():
-        if count is not None and count < 1:
-            raise InputError(f"{flag} is {count}; give a positive number")
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers is {workers}; give a positive number")
     if workers and scheduler:
         raise InputError("--workers starts a cluster and --scheduler joins one; give only one of them")
     if (workers or scheduler) and importlib.util.find_spec("distributed") is None:
@@ -205,7 +202,7 @@ def _record(
         "model": {
             "file": next(map(str, model_files), None),
             "fingerprint": detector.fingerprint,
-            "trained_on": list(detector.model.image_names),
+            "trained_on": detector.model.origins["image"].unique().tolist(),
             "settings": detector.settings.model_dump(),
         },
         "threshold": threshold,

@@ -73,8 +73,7 @@ def review(
 
     open_window(session)
     napari.run()
-    is_synapse = session.marks.points["is_synapse"]
-    counts = f"{is_synapse.sum()} synapses and {(~is_synapse).sum()} background points"
+    counts = f"{len(session.marks.synapses)} synapses and {len(session.marks.background)} background points"
     typer.echo(f"{session.path} holds {counts}." if session.path.exists() else "Nothing was changed.")
 
 

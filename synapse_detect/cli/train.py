@@ -60,7 +60,7 @@ def train(
     detector.save(output)
     write_contact_sheet(sheet, opened, marked)
 
-    used, given = int(detector.summary["marks"]), int(marked.points["is_synapse"].sum())
+    used, given = int(detector.summary["marks"]), len(marked.synapses)
     count = f"{used}" if used == given else f"{used} of the {given} (the rest lie past the limit on area)"
     typer.echo(f"Learned from {count} marks in {time.perf_counter() - started:.0f} s on {detector.device}.")
     if "held_out_ap" in detector.summary:

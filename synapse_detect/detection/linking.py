@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from synapse_detect.geometry.neighbours import row_pairs
+
 # A synapse is a disc some 200 to 500 nm across, so one profile lies within about a radius of the next.
 LINK_RADIUS_NM = 200.0
 # Layers this far apart can show one synapse. Twice this bridges a lost section of the usual 40 to 70 nm.
@@ -44,19 +46,14 @@ def link_profiles(profiles: Profiles, section_thickness_nm: float) -> np.ndarray
     # SciPy is slow to import, and single layers never need it.
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
-    from scipy.spatial import KDTree
 
-    layer, y_nm, x_nm = (np.asarray(profiles[name], np.float64) for name in ("layer", "y_nm", "x_nm"))
-    # Spread out, the layers share one tree, and no search reaches from one into another.
-    one_layer = np.array([2 * LINK_RADIUS_NM, 0, 0])
-    points, count = np.column_stack([layer * one_layer[0], y_nm, x_nm]), len(layer)
-    tree, reach = KDTree(points), link_reach(section_thickness_nm)
+    points = np.column_stack([np.asarray(profiles[name], np.float64) for name in ("layer", "y_nm", "x_nm")])
+    count, reach = len(points), link_reach(section_thickness_nm)
 
     def near_pairs(step: int) -> list[tuple[float, int, int]]:
         """The distance and the two profiles, `step` layers apart; the nearest first."""
-        moved = KDTree(points + step * one_layer)
-        found = moved.sparse_distance_matrix(tree, LINK_RADIUS_NM, output_type="ndarray")
-        return sorted(found[["v", "i", "j"]].tolist())
+        upper, lower, gap_nm = row_pairs(points + np.array([step, 0, 0]), points, LINK_RADIUS_NM)
+        return sorted(zip(gap_nm.tolist(), upper.tolist(), lower.tolist(), strict=True))
 
     below: dict[int, int] = {}
     above: dict[int, int] = {}

@@ -7,33 +7,27 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.lib.recfunctions import unstructured_to_structured
 from torch import Tensor
 
 from synapse_detect.config import BlockSettings
+from synapse_detect.detection.candidates import new_candidates, scored
+from synapse_detect.detection.scenes import read_blocks, stacked_scene
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import Block, Frames, Tile, image_tiles, read_blocks, stack_blocks
+from synapse_detect.geometry.blocks import Block, Frames, Tile, image_tiles
 from synapse_detect.io.images import Image
-from synapse_detect.model.core import Model
-from synapse_detect.stages.chain import make_scene
+from synapse_detect.model import Model
 from synapse_detect.stages.layers import Layers
 
 CPU_BATCH_PIXELS = 5_500_000
 GPU_BATCH_PIXELS = 64_000_000
 GPU_BYTES_PER_PIXEL = 160  # Generous, and shared among the threads that work on the GPU at once.
 TISSUE_SAMPLE_STRIDE = 8
-SCORE_DECIMALS = 4
-
-CANDIDATE = np.dtype(
-    [("y_nm", "f4"), ("x_nm", "f4"), ("score", "f4"), ("nearest_synapse", "i4"), ("strangeness", "f4")]
-)
-"""`strangeness` is the distance to the nearest example, or -1 if the vector was estimated."""
 
 
 class ScoredBlock(NamedTuple):
     block: Block
     candidates: np.ndarray
-    """Records of type `CANDIDATE`, with positions from the image's corner."""
+    """Records of type `CANDIDATE`. Their ids count from 0, until `whole_layers` joins the blocks."""
     tissue_um2: float
     vectors: np.ndarray | None = None
     """The candidates' feature vectors, where they were asked for."""
@@ -59,17 +53,23 @@ def plan_tiles(
     fill_pixels: int = CPU_BATCH_PIXELS,
 ) -> Iterator[Tile]:
     """Every block of `images` once, in order. Small layers share a tile, up to `fill_pixels`."""
+    if tile_size_px is not None and tile_size_px < 1:
+        raise InputError(f"--tile-size is {tile_size_px}; give a positive number of pixels")
     limit = fill_pixels if tile_size_px is None else min(fill_pixels, tile_size_px**2)
+    tiles = (image_tiles(image, index, settings, tile_size_px) for index, image in enumerate(images))
+    return _shared(itertools.chain.from_iterable(tiles), limit)
+
+
+def _shared(tiles: Iterable[Tile], limit: int) -> Iterator[Tile]:
     shared: list[Block] = []
     pixels = 0
-    for index, image in enumerate(images):
-        for tile in image_tiles(image, index, settings, tile_size_px):
-            size = len(tile) * math.prod(tile[0].shape)
-            if shared and (pixels + size > limit or shared[-1][:2] == tile[0][:2]):
-                yield tuple(shared)
-                shared, pixels = [], 0
-            shared += tile
-            pixels += size
+    for tile in tiles:
+        size = len(tile) * math.prod(tile[0].shape)
+        if shared and (pixels + size > limit or shared[-1][:2] == tile[0][:2]):
+            yield tuple(shared)
+            shared, pixels = [], 0
+        shared += tile
+        pixels += size
     if shared:
         yield tuple(shared)
 
@@ -79,13 +79,12 @@ def score_tile(
     model: Model, images: Sequence[Image], tile: Tile, keep_vectors: bool = False
 ) -> list[ScoredBlock | Unreadable]:
     """The scored blocks of a tile, in order, with one `Unreadable` in place of those of a bad image."""
-    device = model.examples.vectors.device
     results: dict[Block, ScoredBlock | Unreadable] = {}
     readable: list[tuple[Block, Tensor]] = []
     for index, group in itertools.groupby(tile, lambda block: block.image):
         blocks = list(group)
         try:
-            readable += zip(blocks, read_blocks(images, blocks, device), strict=True)
+            readable += zip(blocks, read_blocks(images, blocks, model.device), strict=True)
         except InputError as error:
             results[blocks[0]] = Unreadable(index, str(error))
 
@@ -93,7 +92,7 @@ def score_tile(
         return item[1].shape, item[1].dtype, images[item[0].image].pixel_size_nm
 
     for _, alike in itertools.groupby(readable, kind):
-        results |= {scored.block: scored for scored in _in_batches(model, images, list(alike), keep_vectors)}
+        results |= {done.block: done for done in _in_batches(model, images, list(alike), keep_vectors)}
     return [results[block] for block in tile if block in results]
 
 
@@ -104,12 +103,7 @@ def _in_batches(
     while items:
         blocks, pixels = zip(*items[:count], strict=True)
         try:
-            stored = stack_blocks(pixels, images[blocks[0].image].pixel_size_nm)
-            scored = list(
-                _score_blocks(
-                    model, stored, blocks, Frames.of(images, blocks, pixels[0].device), keep_vectors
-                )
-            )
+            done = list(_score_blocks(model, images, blocks, pixels, keep_vectors))
         except torch.OutOfMemoryError:
             if len(blocks) == 1:
                 raise InputError(
@@ -117,40 +111,29 @@ def _in_batches(
                 ) from None
             count = len(blocks) // 2
             continue
-        yield from scored
+        yield from done
         items = items[len(blocks) :]
 
 
 def _score_blocks(
-    model: Model, stored: Layers, blocks: Sequence[Block], frames: Frames, keep_vectors: bool
-) -> Iterable[ScoredBlock]:
-    describer = model.describer
-    scene = make_scene(stored, describer.settings, describer.stages)
-    sites = model.screen(scene, frames.in_cores(model.funnel(scene).candidates))
-    vectors = model.vectors(scene, sites)
-    columns = [sites.points[:, 0], frames.in_image_nm(sites.centres), classify(model, vectors)]
-    if describer.estimator is not None:
-        # An estimate lies among the examples whatever the tissue.
-        columns[-1][:, -1].masked_fill_(~model.is_described(sites), -1)
-    rows = torch.column_stack(columns).cpu().numpy()
-
-    tissue_um2 = _tissue_um2(scene.tissue, frames).tolist()
-    kept_vectors = vectors.cpu().numpy() if keep_vectors else None
+    model: Model,
+    images: Sequence[Image],
+    blocks: Sequence[Block],
+    pixels: Sequence[Tensor],
+    keep_vectors: bool,
+) -> Iterator[ScoredBlock]:
+    scene = stacked_scene(images[blocks[0].image], pixels, model.settings, model.stages)
+    frames = Frames.of(images, blocks, model.device)
+    embedded = model.embed(scene, frames.in_cores(model.funnel(scene).candidates))
+    (candidates,) = scored(model, new_candidates(embedded, frames), embedded.vectors)
+    owners, tissue_um2 = embedded.centres[:, 0].cpu().numpy(), _tissue_um2(scene.tissue, frames).tolist()
+    vectors = embedded.vectors.cpu().numpy() if keep_vectors else None
     for number, block in enumerate(blocks):
-        mine = rows[:, 0] == number
-        candidates = unstructured_to_structured(rows[mine, 1:], CANDIDATE)
+        own = candidates[owners == number]
+        own["id"] = np.arange(len(own))
         yield ScoredBlock(
-            block, candidates, tissue_um2[number], None if kept_vectors is None else kept_vectors[mine]
+            block, own, tissue_um2[number], None if vectors is None else vectors[owners == number]
         )
-
-
-def classify(model: Model, vectors: Tensor) -> Tensor:
-    """(m, d) -> (m, 3): the score, the nearest synapse example and the strangeness."""
-    settings = model.describer.settings.classify
-    found = model.neighbours(vectors, settings.k)
-    strangeness = torch.minimum(found.synapse_distances[:, 0], found.background_distances[:, 0])
-    scores = found.scores(settings.k, settings.rule).round(decimals=SCORE_DECIMALS)
-    return torch.column_stack([scores, found.synapse_ids[:, 0], strangeness.round(decimals=SCORE_DECIMALS)])
 
 
 def _tissue_um2(tissue: Layers, frames: Frames) -> Tensor:

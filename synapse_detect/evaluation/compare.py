@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from synapse_detect.detection.linking import link_profiles
 from synapse_detect.errors import InputError
 from synapse_detect.evaluation.inputs import PLACE, Placed, label, place_by_name, place_in_images
 from synapse_detect.evaluation.mask_truth import is_mask, linked_profiles
+from synapse_detect.geometry.coordinates import px_to_table_nm
+from synapse_detect.geometry.neighbours import row_pairs
 from synapse_detect.io.images import open_images
 from synapse_detect.io.marks import read_marks
 from synapse_detect.io.marks.records import marked_layers
@@ -49,7 +50,7 @@ def score_detections(
             regions = marked_layers(points, opened, all_layers_marked=True)
         else:
             marked = read_marks(marks, opened, mark_options)
-            points, regions = marked.points[marked.points["is_synapse"]], marked.regions
+            points, regions = marked.synapses, marked.regions
         placed = place_in_images(points, regions, detections, opened)
     elif pixel_size_nm is None:
         raise InputError("the pixel size is unknown; give --pixel-size-nm, or the images with --image")
@@ -116,7 +117,11 @@ def _link(profiles: pd.DataFrame, placed: Placed) -> np.ndarray:
         size_nm, thickness_nm = placed.pixel_sizes_nm[image], placed.section_thicknesses_nm[image]
         if thickness_nm is None:
             raise InputError("--3d needs the distance between layers; give --section-thickness-nm")
-        table = {"layer": rows["z"], "y_nm": rows["y"] * size_nm, "x_nm": rows["x"] * size_nm}
+        table = {
+            "layer": rows["z"],
+            "y_nm": px_to_table_nm(rows["y"], size_nm),
+            "x_nm": px_to_table_nm(rows["x"], size_nm),
+        }
         ids[rows.index] = ids.max() + 1 + link_profiles(table, thickness_nm)
     return ids
 
@@ -128,11 +133,7 @@ def _near_pairs(placed: Placed) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """
     sizes_nm = np.array(placed.pixel_sizes_nm)
     found, marked = (table[PLACE].to_numpy(float) for table in (placed.detections, placed.marks))
-    reach_px = 1 + MATCH_RADIUS_NM / sizes_nm.min()
-    spread = np.array([2 * reach_px, 2 * reach_px, 1, 1])
-    pairs = KDTree(found * spread).sparse_distance_matrix(
-        KDTree(marked * spread), reach_px, output_type="ndarray"
-    )
-    gap_nm = pairs["v"] * sizes_nm[found[pairs["i"], 0].astype(int)]
+    detection, mark, gap_px = row_pairs(found, marked, 1 + MATCH_RADIUS_NM / sizes_nm.min())
+    gap_nm = gap_px * sizes_nm[found[detection, 0].astype(int)]
     is_near = gap_nm <= MATCH_RADIUS_NM
-    return pairs["i"][is_near], pairs["j"][is_near], gap_nm[is_near]
+    return detection[is_near], mark[is_near], gap_nm[is_near]

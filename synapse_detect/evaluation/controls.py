@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.errors import InputError
-from synapse_detect.evaluation.nested import Fold, Plan, Trial, pooled, run_plans, split_material
+from synapse_detect.evaluation.nested import Fold, Plan, Trial, pooled, run_plans, split_marks
 from synapse_detect.progress import Progress
-from synapse_detect.training.dataset import Material
-from synapse_detect.training.fit import Fitter
+from synapse_detect.training.dataset import TrainingSet
 from synapse_detect.training.ranking import Ranking
 
 SMALLER_SIZES = 3
 CHANCE_DRAWS = 20
 
 
-def learning_curve_table(fitter: Fitter, folds: Sequence[Fold], k: int, progress: Progress) -> pd.DataFrame:
+def learning_curve_table(
+    data: TrainingSet, folds: Sequence[Fold], k: int, progress: Progress
+) -> pd.DataFrame:
     """Test the `folds` of one repeat with models that learned from ever more of the others.
 
     Tissue is withheld together with its marks, so that no synapse is taught as background. A size at which
@@ -31,7 +32,7 @@ def learning_curve_table(fitter: Fitter, folds: Sequence[Fold], k: int, progress
         for size in sizes
         for number, box in enumerate(ring)
     ]
-    results = list(run_plans(fitter, plans, [k], "Learning curve", progress))
+    results = list(run_plans(data, plans, [k], "Learning curve", progress))
     groups = [results[start : start + count] for start in range(0, len(plans), count)]
     smaller = [[trial for result in group for trial in result.values()] for group in groups if all(group)]
     return pd.DataFrame(_curve_point(trials, k) for trials in [*smaller, [fold.trial for fold in folds]])
@@ -45,27 +46,29 @@ def _curve_point(trials: Sequence[Trial], k: int) -> dict[str, float]:
     }
 
 
-def shuffled_control_table(fitter: Fitter, folds: Sequence[Fold], k: int, progress: Progress) -> pd.DataFrame:
+def shuffled_control_table(
+    data: TrainingSet, folds: Sequence[Fold], k: int, progress: Progress
+) -> pd.DataFrame:
     """Deal the synapse labels out to random candidates, and cross-validate on those.
 
     Chance is what the same detections score against further deals, which no model has seen.
     """
-    material, candidates = fitter.material, folds[0].trial.fit.funnel.candidates
-    candidates = candidates[material.in_regions(material.to_global(candidates))]
-    random = np.random.default_rng(material.settings.seed)
+    candidates = folds[0].trial.held_out.fit.funnel.candidates
+    candidates = candidates[data.in_regions(data.to_global(candidates))]
+    random = np.random.default_rng(data.settings.seed)
 
-    def deal() -> Material:
-        return replace(material, marks=candidates[random.permutation(len(candidates))[: len(material.marks)]])
+    def deal() -> TrainingSet:
+        return replace(data, marks=candidates[random.permutation(len(candidates))[: len(data.marks)]])
 
     shuffled = deal()
-    plans = [Plan((box,), (box,)) for box in split_material(shuffled, len(folds))]
-    results = list(run_plans(Fitter(shuffled, fitter.trunk), plans, [k], "Shuffled control", progress))
+    plans = [Plan((box,), (box,)) for box in split_marks(shuffled, len(folds))]
+    results = list(run_plans(shuffled, plans, [k], "Shuffled control", progress))
     if not all(results):
         raise InputError("the marked tissue is too small for --shuffled-control; mark more, or leave it out")
     trials = [trial for result in results for trial in result.values()]
 
-    def against(other: Material) -> float:
-        rankings = [trial.held_out._replace(material=other).judge(k).ranking for trial in trials]
+    def against(other: TrainingSet) -> float:
+        rankings = [trial.held_out._replace(data=other).judge(k).ranking for trial in trials]
         return Ranking.pooled(rankings).average_precision()
 
     chance = pd.Series([against(deal()) for _ in range(CHANCE_DRAWS)])

@@ -92,9 +92,9 @@ def evaluate(
     device = choose_device(device)
     opened = open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack))
     marked = read_marks(marks, opened, mark_options)
-    fitter = prepare(opened, marked, settings, stages, weights, device, progress)
+    data = prepare(opened, marked, settings, stages, weights, device, progress)
 
-    tested = run_folds(fitter, ks, folds, repeats, progress)
+    tested = run_folds(data, ks, folds, repeats, progress)
     first = tested[:folds]
     recommended = choose([fold.trial for fold in tested], list(tested[0].choice.thresholds), settings)
     counts, gaps_nm = zip(*map(stage_recall.trace, first), strict=True)
@@ -111,9 +111,9 @@ def evaluate(
         "outcomes": outcomes.without_internals(found),
     }
     if learning_curve:
-        tables["learning-curve"] = controls.learning_curve_table(fitter, first, recommended.k, progress)
+        tables["learning-curve"] = controls.learning_curve_table(data, first, recommended.k, progress)
     if shuffled_control:
-        tables["shuffled-control"] = controls.shuffled_control_table(fitter, first, recommended.k, progress)
+        tables["shuffled-control"] = controls.shuffled_control_table(data, first, recommended.k, progress)
     return Evaluation(
         images=opened,
         settings=settings,
@@ -121,9 +121,9 @@ def evaluate(
         threshold=recommended.threshold,
         headline=headline,
         tables=tables,
-        gallery=outcomes.gallery(fitter, first, found),
+        gallery=outcomes.gallery(first, found),
         views=busiest_views(first, found),
-        warnings=_warnings(tested, int(marked.points["is_synapse"].sum())),
+        warnings=_warnings(tested, len(marked.synapses)),
     )
 
 
@@ -134,7 +134,7 @@ def _headline(tested: Sequence[Fold], folds: int, found: pd.DataFrame) -> dict[s
     )
     between_repeats = each_repeat[metrics.METRICS].std().add_suffix("_sd_between_repeats").dropna()
     return {
-        "marks": len(tested[0].trial.held_out.material.marks),
+        "marks": len(tested[0].trial.held_out.data.marks),
         "folds": folds,
         "repeats": len(each_repeat),
         **metrics.nested_figures(tested),
@@ -145,21 +145,21 @@ def _headline(tested: Sequence[Fold], folds: int, found: pd.DataFrame) -> dict[s
 
 
 def _warnings(tested: Sequence[Fold], given_marks: int) -> list[str]:
-    material = tested[0].trial.held_out.material
-    used, warnings = len(material.marks), []
+    data = tested[0].trial.held_out.data
+    used, warnings = len(data.marks), []
     if used < given_marks:
         warnings.append(
             f"Only {used} of the {given_marks} marks were used; the rest lie past the area limit."
         )
-    if material.share_read < 1:
+    if data.share_read < 1:
         warnings.append(
-            f"Only {material.share_read:.0%} of the marked tissue was read. False detections in the rest "
+            f"Only {data.share_read:.0%} of the marked tissue was read. False detections in the rest "
             "are not counted, so precision and average precision are too high."
         )
     if used < FEW_MARKS:
         warnings.append(f"With only {used} marks these figures are rough. Mark more before you quote them.")
     unchosen = [fold for fold in tested if not fold.choosing_marks]
-    if unchosen and material.settings.threshold is None:
+    if unchosen and data.settings.threshold is None:
         warnings.append(
             f"For {len(unchosen)} of {len(tested)} folds too few marks were left to choose k and the "
             f"threshold, so they got k = {unchosen[0].choice.k} and {unchosen[0].choice.threshold}."

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.coordinates import in_image, in_span
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import read_points_table
 from synapse_detect.io.marks.image_lookup import ImageFinder
@@ -88,7 +89,7 @@ def place_in_images(
     }
     table = np.array([facts[name] for name in found["image"]], int).reshape(-1, 5)
     points = found[["z", "y", "x"]].to_numpy(float)
-    if (is_outside := ((points < -0.5) | (points > table[:, 2:] - 0.5)).any(1)).any():
+    if (is_outside := ~in_image(points, table[:, 2:]).all(1)).any():
         name, z, y, x = found[PLACE][is_outside].iloc[0]
         raise InputError(
             f"{source}: z = {z}, y = {y:g}, x = {x:g} is outside {targets[name].name}; "
@@ -97,8 +98,7 @@ def place_in_images(
     found = found.assign(image=table[:, 0], z=found["z"] + table[:, 1])
 
     pairs = found.reset_index().merge(regions, on=["image", "z"])
-    is_inside = (pairs["y"] + 0.5).between(pairs["y0"], pairs["y1"])
-    is_inside &= (pairs["x"] + 0.5).between(pairs["x0"], pairs["x1"])
+    is_inside = in_span(pairs["y"], pairs["y0"], pairs["y1"]) & in_span(pairs["x"], pairs["x0"], pairs["x1"])
     return Placed(
         marks,
         found.assign(is_judged=found.index.isin(pairs["index"][is_inside])),

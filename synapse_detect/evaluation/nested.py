@@ -13,8 +13,8 @@ from synapse_detect.config import Settings
 from synapse_detect.errors import InputError
 from synapse_detect.kernels.devices import map_in_order
 from synapse_detect.progress import Progress
-from synapse_detect.training.dataset import Material
-from synapse_detect.training.fit import Fit, Fitter, TooFewExamples
+from synapse_detect.training.dataset import TrainingSet
+from synapse_detect.training.fit import TooFewExamples, fit_model
 from synapse_detect.training.folds import Box, clear_of, guard_nm, split
 from synapse_detect.training.holdout import HeldOut, Judged
 from synapse_detect.training.ranking import Ranking
@@ -35,7 +35,6 @@ class Plan(NamedTuple):
 class Trial(NamedTuple):
     """One model, tested in one box."""
 
-    fit: Fit
     held_out: HeldOut
     judged: dict[int, Judged]
     """For each k."""
@@ -66,20 +65,19 @@ class Fold(NamedTuple):
 
 
 def run_plans(
-    fitter: Fitter, plans: Sequence[Plan], ks: Sequence[int], task: str, progress: Progress
+    data: TrainingSet, plans: Sequence[Plan], ks: Sequence[int], task: str, progress: Progress
 ) -> Iterator[dict[Box, Trial]]:
     """For each plan, the trial in each tested box; none where too little was left to learn from."""
-    material = fitter.material
-    marks = material.to_global(material.marks)
+    marks = data.to_global(data.marks)
 
     def run(plan: Plan) -> dict[Box, Trial]:
         try:
-            fit = fitter.fit(plan.hidden)
+            fit = fit_model(data, plan.hidden)
         except TooFewExamples:
             return {}
-        used = int(clear_of(plan.hidden, marks, guard_nm(material.settings)).sum())
-        searched = [HeldOut.search(fitter, fit, box, max(ks)) for box in plan.tested]
-        return {part.box: Trial(fit, part, {k: part.judge(k) for k in ks}, used) for part in searched}
+        used = int(clear_of(plan.hidden, marks, guard_nm(data.settings)).sum())
+        searched = [HeldOut.detect(data, fit, box, ks) for box in plan.tested]
+        return {part.box: Trial(part, {k: part.judge(k) for k in ks}, used) for part in searched}
 
     progress(task, 0, len(plans))
     for done, trials in enumerate(map_in_order(run, plans, marks.device), start=1):
@@ -87,8 +85,8 @@ def run_plans(
         progress(task, done, len(plans))
 
 
-def split_material(material: Material, count: int, repeat: int = 0) -> list[Box]:
-    boxes = split(material.to_global(material.marks), count, guard_nm(material.settings), shuffle=repeat)
+def split_marks(data: TrainingSet, count: int, repeat: int = 0) -> list[Box]:
+    boxes = split(data.to_global(data.marks), count, guard_nm(data.settings), shuffle=repeat)
     if len(boxes) < count:
         raise InputError(
             f"the marks lie at too few places for {count} folds; lower --folds or mark more synapses"
@@ -97,19 +95,19 @@ def split_material(material: Material, count: int, repeat: int = 0) -> list[Box]
 
 
 def run_folds(
-    fitter: Fitter, ks: Sequence[int] | None, count: int, repeats: int, progress: Progress
+    data: TrainingSet, ks: Sequence[int] | None, count: int, repeats: int, progress: Progress
 ) -> list[Fold]:
     """Of the default `ks`, those above the number of examples are left out; the user's are an error."""
-    settings = fitter.material.settings
+    settings = data.settings
     usable = sorted(set(ks or DEFAULT_KS))
-    rings = [split_material(fitter.material, count, repeat) for repeat in range(repeats)]
+    rings = [split_marks(data, count, repeat) for repeat in range(repeats)]
     hidden: list[tuple[Box, ...]] = [(box,) for ring in rings for box in ring]
     if settings.threshold is None or len(usable) > 1:
         hidden += [(ring[number - 1], box) for ring in rings for number, box in enumerate(ring)]
     plans = [Plan(boxes, boxes) for boxes in dict.fromkeys(hidden)]
 
     results: dict[tuple[Box, ...], dict[Box, Trial]] = {}
-    for plan, trials in zip(plans, run_plans(fitter, plans, usable, "Testing folds", progress), strict=True):
+    for plan, trials in zip(plans, run_plans(data, plans, usable, "Testing folds", progress), strict=True):
         results[plan.hidden] = trials
         if len(plan.hidden) == 1:
             usable = _usable_ks(usable, trials.get(plan.hidden[0]), must_keep_all=ks is not None)
@@ -132,7 +130,7 @@ def _usable_ks(ks: list[int], trial: Trial | None, must_keep_all: bool) -> list[
             "mark more synapses, farther apart"
         )
     try:
-        check_k(ks[-1], trial.fit.model)
+        check_k(ks[-1], trial.held_out.fit.model)
     except InputError:
         if must_keep_all:
             raise

@@ -6,17 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from synapse_detect.evaluation.nested import Fold
 from synapse_detect.evaluation.stage_recall import is_accepted, own_marks
-from synapse_detect.model.core import pictures
-from synapse_detect.training.fit import Fitter
+from synapse_detect.model import pictures
 from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 OUTCOMES = ("hit", "miss", "false")
 CASES_PER_OUTCOME = 12
-LIKE_SHOWN, LIKE_SEARCHED = 2, 16
+LIKE_SHOWN = 2
 _LOCAL = ["block", "block_y_nm", "block_x_nm"]
 
 
@@ -31,18 +29,19 @@ class Case(NamedTuple):
 
 def outcomes_table(fold: Fold, gaps_nm: pd.DataFrame) -> pd.DataFrame:
     """A row for each accepted detection and each missed mark. `gaps_nm` is from `funnel.trace`."""
-    material, sites = fold.trial.held_out.material, fold.trial.held_out.sites
-    ranking, site, claimed = fold.judged
+    data, embedded = fold.trial.held_out.data, fold.trial.held_out.embedded
+    ranking, rows, claimed = fold.judged
     accepted, ours = is_accepted(fold), own_marks(fold).cpu().numpy()
     is_missed = ~np.isin(ours, claimed[accepted])
-    centres, missed = sites.centres[site[accepted]], ours[is_missed]
-    to_mark_nm = material.to_global(centres) - material.to_global(material.marks[claimed[accepted]])
+    centres, missed = embedded.centres[rows[accepted]], ours[is_missed]
+    to_mark_nm = data.to_global(centres) - data.to_global(data.marks[claimed[accepted]])
     is_hit = ranking.is_hit[accepted]
     detections = {
         "outcome": np.where(is_hit, "hit", "false"),
         "score": ranking.scores[accepted],
         "to_mark_nm": np.where(is_hit, to_mark_nm.norm(dim=1).cpu().numpy(), np.nan),
-        "site": site[accepted],
+        "mark_id": pd.Series(data.mark_ids[claimed[accepted]], dtype="Int64").where(is_hit),
+        "row": rows[accepted],
     }
     low_scores = pd.Series(ranking.scores[ranking.is_hit], claimed[ranking.is_hit]).reindex(missed).to_numpy()
     is_lost = gaps_nm[is_missed] > MATCH_RADIUS_NM
@@ -51,49 +50,39 @@ def outcomes_table(fold: Fold, gaps_nm: pd.DataFrame) -> pd.DataFrame:
         ["scored below the threshold", "had no candidate nearby", "fell at the first pass"],
         "lost to a detection nearby",
     )
-    misses = {"outcome": "miss", "score": low_scores, "cause": cause, "site": -1}
+    misses = {"outcome": "miss", "score": low_scores, "cause": cause, "mark_id": data.mark_ids[missed]}
     table = pd.concat([pd.DataFrame(detections), pd.DataFrame(misses)], ignore_index=True)
 
-    points = torch.cat([centres, material.marks[missed]])
-    origins, names = material.origins(points)
-    file, z, y, x = origins.cpu().double().numpy().T
-    place = {"image": np.array(names)[file.astype(int)], "z": z.astype(int), "y": y.round(1), "x": x.round(1)}
+    points = torch.cat([centres, data.marks[missed]])
     table[_LOCAL] = points.cpu().numpy()
-    return pd.DataFrame(place).join(table).assign(fold=fold.number + 1, threshold=fold.choice.threshold)
+    return (
+        data.locate(points).round(1).join(table).assign(fold=fold.number + 1, threshold=fold.choice.threshold)
+    )
 
 
 def without_internals(outcomes: pd.DataFrame) -> pd.DataFrame:
-    return outcomes.drop(columns=[*_LOCAL, "site"])
+    return outcomes.drop(columns=[*_LOCAL, "row"])
 
 
-def gallery(fitter: Fitter, folds: Sequence[Fold], outcomes: pd.DataFrame) -> list[Case]:
+def gallery(folds: Sequence[Fold], outcomes: pd.DataFrame) -> list[Case]:
     """Of each outcome, cases spread evenly from the highest score to the lowest. `folds` are one repeat."""
     cases = []
     for outcome in OUTCOMES:
         ranked = outcomes[outcomes["outcome"] == outcome].sort_values("score", ascending=False, kind="stable")
         shown = np.linspace(0, len(ranked) - 1, min(len(ranked), CASES_PER_OUTCOME)).round().astype(int)
-        cases += [_case(fitter, folds[row["fold"] - 1], row) for row in ranked.iloc[shown].to_dict("records")]
+        cases += [_case(folds[row["fold"] - 1], row) for row in ranked.iloc[shown].to_dict("records")]
     return cases
 
 
-def _case(fitter: Fitter, fold: Fold, row: dict) -> Case:
-    scene, model = fitter.material.scene, fold.trial.fit.model
-    point = fitter.material.marks.new_tensor([[row[name] for name in _LOCAL]])
-    # A miss may have no candidate, so its mark is described in its place.
-    is_miss = row["site"] < 0
-    site = (
-        model.describer.look(scene, point)
-        if is_miss
-        else fold.trial.held_out.sites.take(torch.tensor([row["site"]]))
+def _case(fold: Fold, row: dict) -> Case:
+    data, (model, _), _, embedded, _ = fold.trial.held_out
+    point = data.marks.new_tensor([[row[name] for name in _LOCAL]])
+    if row["outcome"] == "miss":  # It may have no candidate, so its mark is described in its place.
+        vector = model.embed_clicks(data.scene, point, point[:0])[0][0, 0]
+    else:
+        vector = embedded.vectors[int(row["row"])]
+    like = model.explain(vector, LIKE_SHOWN)
+    by_class = (
+        [other.picture for other in like if other.origin.is_synapse == kind] for kind in (True, False)
     )
-    vectors = model.describer.detection_vectors(fitter.material.scene, site)
-    like = model.neighbours(vectors, LIKE_SEARCHED)
-
-    def distinct(ids: Tensor) -> np.ndarray:
-        """One mark gives several examples, which look the same."""
-        examples = model.examples.take(ids[0])
-        is_repeat = pd.DataFrame(examples.origins.cpu().numpy().round()).duplicated().to_numpy()
-        return examples.pictures.cpu().numpy()[~is_repeat][:LIKE_SHOWN]
-
-    picture = pictures(scene, point)[0].cpu().numpy()
-    return Case(row, picture, distinct(like.synapse_ids), distinct(like.background_ids))
+    return Case(row, pictures(data.scene, point)[0].cpu().numpy(), *map(np.array, by_class))

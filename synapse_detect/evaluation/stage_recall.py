@@ -4,22 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from synapse_detect.evaluation.nested import Fold
-from synapse_detect.stages.label import nearest_within
+from synapse_detect.geometry.neighbours import nearest_within
 from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 STAGES = ("keypoints", "filtered", "converged", "candidates", "first_pass", "detections")
 CLOSE_NM, FARTHEST_NM = 100.0, 300.0
-UNSCORED = -1.0
 
 
 def own_marks(fold: Fold) -> Tensor:
     """(s,) indices of the marks on which the fold is tested."""
     held_out = fold.trial.held_out
-    return held_out.counts(held_out.material.to_global(held_out.material.marks)).nonzero()[:, 0]
+    return held_out.counts(held_out.data.to_global(held_out.data.marks)).nonzero()[:, 0]
 
 
 def is_accepted(fold: Fold) -> np.ndarray:
@@ -30,15 +28,18 @@ def is_accepted(fold: Fold) -> np.ndarray:
 def trace(fold: Fold) -> tuple[pd.Series, pd.DataFrame]:
     """The points left after each stage; and each mark's distance to the nearest, inf beyond `FARTHEST_NM`."""
     held_out = fold.trial.held_out
-    material, sites = held_out.material, held_out.sites
-    marks = material.to_global(material.marks[own_marks(fold)])
+    data, embedded, funnel = held_out.data, held_out.embedded, held_out.fit.funnel
+    marks = data.to_global(data.marks[own_marks(fold)])
     # The margins of blocks overlap, and would count their points twice.
-    early = [material.frames.in_cores(points) for points in fold.trial.fit.funnel]
-    accepted = sites.centres[fold.judged.sites[is_accepted(fold)]]
-    places = dict(zip(STAGES, map(material.to_global, [*early, sites.points, accepted]), strict=True))
+    early = [data.frames.in_cores(points) for points in funnel]
+    accepted = embedded.centres[fold.judged.rows[is_accepted(fold)]]
+    places = dict(
+        zip(STAGES, map(data.to_global, [*early, funnel.candidates[embedded.ids], accepted]), strict=True)
+    )
     counts = {stage: int(held_out.counts(points).sum()) for stage, points in places.items()}
     gaps_nm = {
-        stage: nearest_within(marks, points, FARTHEST_NM)[1].tolist() for stage, points in places.items()
+        stage: nearest_within(marks, points, FARTHEST_NM).distance.tolist()
+        for stage, points in places.items()
     }
     return pd.Series(counts | {"detections": len(accepted)}), pd.DataFrame(gaps_nm)
 
@@ -53,15 +54,12 @@ def candidate_scores(fold: Fold) -> tuple[np.ndarray, np.ndarray]:
 
     What the first pass dropped, and a mark without any candidate, tie below all scores.
     """
-    held_out, candidates = fold.trial.held_out, fold.trial.fit.funnel.candidates
-    material, settings = held_out.material, held_out.material.settings
-
-    def pick(values: Tensor, index: Tensor) -> Tensor:
-        return torch.cat([values, values.new_tensor([UNSCORED])])[index]
-
-    site = nearest_within(candidates, held_out.sites.points, radius_nm=1.0)[0]
-    scores = pick(held_out.neighbours.scores(fold.choice.k, settings.classify.rule), site)
-    places, marks = material.to_global(candidates), material.to_global(material.marks)
-    at_marks = pick(scores, nearest_within(marks[own_marks(fold)], places, MATCH_RADIUS_NM)[0])
-    is_far = nearest_within(places, marks, settings.label.background_beyond_nm)[0] < 0
-    return at_marks.cpu().numpy(), scores[is_far & held_out.counts(places)].cpu().numpy()
+    held_out = fold.trial.held_out
+    data, passed = held_out.data, held_out.candidates[fold.choice.k]
+    places, marks = map(data.to_global, (held_out.fit.funnel.candidates, data.marks))
+    scores = np.full(len(places), -np.inf)
+    scores[passed["id"]] = passed["score"]
+    own = nearest_within(marks[own_marks(fold)], places, MATCH_RADIUS_NM)
+    is_far = ~nearest_within(places, marks, data.settings.label.background_beyond_nm).is_found
+    at_marks = np.where(own.is_found.cpu().numpy(), scores[own.at.cpu().numpy()], -np.inf)
+    return at_marks, scores[(is_far & held_out.counts(places)).cpu().numpy()]

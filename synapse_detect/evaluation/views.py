@@ -24,16 +24,16 @@ class View(NamedTuple):
 
 def busiest_views(folds: Sequence[Fold], outcomes: pd.DataFrame) -> list[View]:
     """The blocks with the most marks, however well they went. `folds` are one repeat."""
-    material = folds[0].trial.held_out.material
-    marks = material.marks.cpu().numpy()
+    data = folds[0].trial.held_out.data
+    marks = data.marks.cpu().numpy()
     boxes = np.reshape([fold.trial.held_out.box for fold in folds], (-1, 2, 2))
     detections = outcomes[outcomes["outcome"] != "miss"]
     return [
         View(
-            material.blocks[number],
+            data.blocks[number],
             marks[marks[:, 0] == number, 1:],
             detections.loc[detections["block"] == number, ["block_y_nm", "block_x_nm"]].to_numpy(),
-            boxes - material.frames.origins[number].cpu().numpy(),
+            boxes - data.frames.origins[number].cpu().numpy(),
         )
         for number in sorted(pd.Series(marks[:, 0].astype(int)).value_counts().index[:VIEWS])
     ]

@@ -6,22 +6,26 @@ grid depends only on the image and the model. So tiles, threads and workers cann
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from synapse_detect.config import BlockSettings
-from synapse_detect.errors import InputError
-from synapse_detect.io.images import Image
-from synapse_detect.stages.layers import Layers
+from synapse_detect.geometry.coordinates import px_to_edge
 
 # Two blocks may place one candidate on either side of their seam, so the cores overlap for that purpose.
 SEAM_NM = 60.0
 # Wide tiles decode each strip of a TIFF only a few times.
 DEFAULT_TILE_PIXELS = 48_000_000
+
+
+class Image(Protocol):
+    """What the grid needs to know of one."""
+
+    shape: tuple[int, int, int]
+    pixel_size_nm: float
 
 
 class Span(NamedTuple):
@@ -76,10 +80,15 @@ def home_block(
     """The block whose core holds `place`: an image's index, then z, y and x in pixels."""
     image, z, y, x = place
     row, column = (
-        next((span for span in axis if at + 0.5 < span.core_stop), axis[-1])
+        next((span for span in axis if px_to_edge(at) < span.core_stop), axis[-1])
         for axis, at in zip(grid(images[image], settings), (y, x), strict=True)
     )
     return Block(image, z, row, column)
+
+
+def first_layers(images: Sequence[Image], gap: int) -> list[int]:
+    """Where each image starts if all layers are numbered in turn. The gap keeps images from touching."""
+    return [0, *itertools.accumulate(image.shape[0] + gap for image in images)]
 
 
 def image_tiles(
@@ -89,8 +98,6 @@ def image_tiles(
 
     With `tile_size_px` a tile holds the blocks that fit in a square of that side; without, part of one row.
     """
-    if tile_size_px is not None and tile_size_px < 1:
-        raise InputError(f"--tile-size is {tile_size_px}; give a positive number of pixels")
     rows, columns = grid(image, settings)
     height, width = rows[0].stop, columns[0].stop
     if tile_size_px is None:
@@ -104,34 +111,8 @@ def image_tiles(
             yield tuple(Block(index, z, *pair) for pair in pairs)
 
 
-def read_blocks(images: Sequence[Image], blocks: Iterable[Block], device: torch.device) -> list[Tensor]:
-    """Each block's pixels on the device, in their stored type. Blocks of one layer are read as one window."""
-    pixels = []
-    for (image, z), group in itertools.groupby(blocks, lambda block: block[:2]):
-        members = list(group)
-        top, left = members[0].rows.start, members[0].columns.start
-        window = images[image].read(
-            z, slice(top, members[-1].rows.stop), slice(left, members[-1].columns.stop)
-        )
-        tensor = _to_device(window, device)
-        pixels += [
-            tensor[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
-            for _, _, rows, columns in members
-        ]
-    return pixels
-
-
-def _to_device(window: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(np.require(window, requirements=["C", "W"]))
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
-
-
-def stack_blocks(pixels: Sequence[Tensor], pixel_size_nm: float) -> Layers:
-    return Layers(pixels[0][None] if len(pixels) == 1 else torch.stack(list(pixels)), pixel_size_nm)
-
-
 class Frames(NamedTuple):
-    """Where each of n stacked blocks lies in its image, in nanometres."""
+    """Where each of n stacked blocks lies in its image, in corner nanometres."""
 
     origins: Tensor
     """(n, 2): y and x of the block's corner."""

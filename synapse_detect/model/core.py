@@ -1,176 +1,158 @@
-"""All that is learned from marks, and how it scores candidates."""
+"""All that is learned from marks, behind one interface: fit, score, explain, add examples, state."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from synapse_detect.config import Settings
-from synapse_detect.model.encoder import Encoder
-from synapse_detect.model.projection import Projection, affine
+from synapse_detect.geometry.neighbours import nearest_within
+from synapse_detect.model import fitting, state
+from synapse_detect.model.embedder import Embedded, Embedder
+from synapse_detect.model.encoder_training import LabelledPoints
+from synapse_detect.model.examples import Examples, Neighbour, Origin, pictures
+from synapse_detect.model.pretrained import Backbone
 from synapse_detect.model.resnet import Trunk
-from synapse_detect.stages.chain import Funnel, Stages, find_candidates, find_keypoints
+from synapse_detect.stages.chain import Funnel, Stages, converge_marks, find_candidates, find_keypoints
 from synapse_detect.stages.classify import Neighbours
-from synapse_detect.stages.disk import disk_pixels
 from synapse_detect.stages.layers import Scene
-from synapse_detect.stages.normalise import LIMIT
-from synapse_detect.stages.orient import membrane_angles
-from synapse_detect.stages.select import gap_to_better
 
-PICTURE_PX, PICTURE_NM_PER_PX = 72, 9.0
-
-
-class Sites(NamedTuple):
-    """Points that the first pass has looked at."""
-
-    points: Tensor
-    angles: Tensor
-    log_odds: Tensor
-    centres: Tensor
-    """(m, 3) where the synapse would be marked."""
-    embedding: Tensor
-
-    def take(self, index: Tensor) -> "Sites":
-        return Sites(*(values[index] for values in self))
+SAME_POINT_NM, CANDIDATE_REACH_NM = 10.0, 500.0
+SEARCHED_PER_SHOWN = 16
+SPACING_SAMPLES = 512
+# Examples this near in y and x show one structure, in one layer or in several.
+SAME_PLACE_PX = 50
 
 
-class Examples(NamedTuple):
-    """What the classifier compares with. Row i of each tensor is example i."""
-
-    vectors: Tensor
-    """(n, rotations, d)"""
-    is_synapse: Tensor
-    pictures: Tensor
-    """(n, PICTURE_PX, PICTURE_PX) uint8"""
-    origins: Tensor
-    """(n, 4): the index of a file in `Model.image_names`, then z, y and x in it. For a synapse, its mark."""
-
-    def take(self, index: Tensor) -> "Examples":
-        return Examples(*(values[index] for values in self))
-
-
-@dataclass(frozen=True, eq=False)
-class Describer:
-    """From points to feature vectors."""
-
-    settings: Settings
-    stages: Stages
-    first_pass: Encoder | None = None
-    network: Trunk | Encoder | None = None
-    projection: Projection | None = None
-    log_odds_gain: float = 0.0
-    estimator: Tensor | None = None
-    """The affine map from the first pass's embedding to the vector that full features would give."""
-    refiner: Tensor | None = None
-    """The same from a few views of the trunk, followed by that embedding."""
-
-    def look(self, scene: Scene, points: Tensor, angles: Tensor | None = None, views: int = 0) -> Sites:
-        """The first pass's verdict on (m, 3) points, by default from all of its views."""
-        angles = membrane_angles(points, scene.smoothed) if angles is None else angles
-        if self.first_pass is None:
-            return Sites(points, angles, torch.zeros_like(angles), points, points[:, :0])
-        verdict = self.first_pass(scene, points, angles, views or self.first_pass.settings.views)
-        log_odds, to_mark_nm, embedding = verdict
-        centres = points + F.pad(to_mark_nm, (1, 0)) if self.settings.first_pass.recentre else points
-        return Sites(points, angles, log_odds, centres, embedding)
-
-    @property
-    def uses_disks(self) -> bool:
-        return self.network is None and self.stages.features is None
-
-    def features(self, scene: Scene, sites: Sites, rotation_rad: float = 0.0) -> Tensor:
-        if self.stages.features is not None:
-            return self.stages.features(scene, sites.points, sites.angles)
-        if isinstance(self.network, Trunk):
-            return self.network(scene, sites.points, sites.angles).mean(1)
-        if isinstance(self.network, Encoder):
-            return self.network(scene, sites.points, sites.angles, self.network.settings.views).embedding
-        angles = torch.full_like(sites.angles, rotation_rad)
-        return disk_pixels(scene, sites.points, angles, self.settings.features)
-
-    def vectors(self, features: Tensor, sites: Sites) -> Tensor:
-        """The first pass errs differently from the features, so its score is one more dimension."""
-        projected = features if self.projection is None else self.projection(features)
-        return torch.column_stack([projected, sites.log_odds * self.log_odds_gain])
-
-    def detection_vectors(self, scene: Scene, sites: Sites) -> Tensor:
-        """`vectors` of `features`, from fewer views of the trunk where a refiner makes up for the rest."""
-        if self.refiner is None or not isinstance(self.network, Trunk):
-            return self.vectors(self.features(scene, sites), sites)
-        views = self.network(scene, sites.points, sites.angles, self.settings.features.views)
-        return affine(torch.cat([views.mean(1), sites.embedding], 1), self.refiner)
-
-    def example_vectors(self, scene: Scene, sites: Sites, features: Tensor) -> Tensor:
-        """(m, rotations, d). Only disks change with rotation; the other features average over it."""
-        count = self.settings.features.rotations if self.uses_disks else 1
-        turned = [self.features(scene, sites, 2 * math.pi * turn / count) for turn in range(1, count)]
-        return torch.stack([self.vectors(view, sites) for view in (features, *turned)], 1)
+class Scores(NamedTuple):
+    by_k: Tensor
+    """(m, ks) in 0 to 1."""
+    resembles: Tensor
+    """(m,) the row of the nearest synapse in `Model.origins`."""
+    novelty: Tensor
+    """(m,) the distance to the nearest example of either class."""
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    describer: Describer
+    settings: Settings
+    stages: Stages
+    device: torch.device
     max_brightness: float
-    passed_log_odds: float
-    described_log_odds: float
+    _embedder: Embedder
     examples: Examples
-    image_names: tuple[str, ...]
+
+    @classmethod
+    def fit(
+        cls,
+        scene: Scene,
+        labelled: LabelledPoints,
+        max_brightness: float,
+        settings: Settings,
+        stages: Stages,
+        backbone: Backbone | None,
+        locate: Callable[[Tensor], pd.DataFrame],
+    ) -> "Model":
+        """`locate` gives the image, z, y and x of points in the scene."""
+        parts = fitting.fit(scene, labelled, Embedder(settings, stages), backbone, locate)
+        return cls(settings, stages, labelled.points.device, max_brightness, *parts)
 
     def funnel(self, scene: Scene) -> Funnel:
         """The points after each stage, up to the candidates."""
-        settings, stages = self.describer.settings, self.describer.stages
-        keypoints = find_keypoints(scene, settings, stages)
-        return find_candidates(scene, keypoints, self.max_brightness, settings, stages)
+        keypoints = find_keypoints(scene, self.settings, self.stages)
+        return find_candidates(scene, keypoints, self.max_brightness, self.settings, self.stages)
 
-    def screen(self, scene: Scene, candidates: Tensor) -> Sites:
-        """The candidates that the first pass lets through: one view of all, then more of the better ones."""
-        sites = self.describer.look(scene, candidates, views=1)
-        if self.describer.first_pass is None:
-            return sites
-        passed = (sites.log_odds >= self.passed_log_odds).nonzero()[:, 0]
-        sites = self.describer.look(scene, sites.points[passed], sites.angles[passed])
-        radius_nm = self.describer.settings.first_pass.same_within_nm
-        return sites.take(
-            (gap_to_better(sites.centres, sites.log_odds, radius_nm) > radius_nm).nonzero()[:, 0]
-        )
+    def embed(self, scene: Scene, candidates: Tensor) -> Embedded:
+        """The vectors of those (m, 3) candidates that may be synapses. No example has a part in them."""
+        return self._embedder.embed(scene, candidates)
 
-    def is_described(self, sites: Sites) -> Tensor:
-        return sites.log_odds >= self.described_log_odds
+    def score(self, vectors: Tensor, ks: Sequence[int]) -> Scores:
+        """One search among the examples serves every k."""
+        found = self._neighbours(vectors, max(ks))
+        by_k = torch.stack([found.scores(k, self.settings.classify.rule) for k in ks], 1)
+        novelty = torch.minimum(found.synapse_distances[:, 0], found.background_distances[:, 0])
+        return Scores(by_k, found.synapse_ids[:, 0], novelty)
 
-    def vectors(self, scene: Scene, sites: Sites) -> Tensor:
-        """(m, d). Only the promising sites are described; the long shots get an estimate."""
-        describer = self.describer
-        if describer.estimator is None:
-            return describer.detection_vectors(scene, sites)
-        vectors = affine(sites.embedding, describer.estimator)
-        promising = self.is_described(sites).nonzero()[:, 0]
-        if len(promising):
-            vectors[promising] = describer.detection_vectors(scene, sites.take(promising))
-        return vectors
+    def explain(self, vector: Tensor, count: int) -> list[Neighbour]:
+        """The `count` synapses nearest to a (d,) vector, then as many of background. A mark comes once."""
+        found, neighbours = self._neighbours(vector[None], SEARCHED_PER_SHOWN * count), []
+        for ids, distances in (found[:2], found[2:]):
+            rows = self.origins.iloc[ids[0].tolist()].assign(distance=distances[0].tolist())
+            for row, *origin, distance in rows.drop_duplicates(list(Origin._fields))[:count].itertuples():
+                neighbours.append(
+                    Neighbour(Origin(*origin), distance, self.examples.pictures[row].cpu().numpy())
+                )
+        return neighbours
 
-    def neighbours(self, vectors: Tensor, k: int) -> Neighbours:
-        rotations = self.examples.vectors.shape[1]
-        found = self.describer.stages.classify(vectors, *self._index, k)
-        return found._replace(
-            synapse_ids=found.synapse_ids // rotations, background_ids=found.background_ids // rotations
-        )
+    @cached_property
+    def origins(self) -> pd.DataFrame:
+        """A row for each example, with the columns of `Origin`."""
+        return self.examples.table()
 
-    @property
-    def _index(self) -> tuple[Tensor, Tensor]:
-        vectors = self.examples.vectors
-        return vectors.flatten(0, 1), self.examples.is_synapse.repeat_interleave(vectors.shape[1])
+    def embed_clicks(self, scene: Scene, clicks: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
+        """The (m, rotations, d) vectors and the pictures that (m, 3) clicks have as examples."""
+        points = converge_marks(scene, clicks, self.settings, self.stages)
+        # A detection lies a little off its candidate, and it is the candidate that the user has judged.
+        is_near = nearest_within(candidates, clicks, CANDIDATE_REACH_NM).is_found
+        passed = self._embedder.shortlist(scene, candidates[is_near])[1]
+        own = nearest_within(clicks, passed.centres, SAME_POINT_NM)
+        points[own.is_found] = passed.points[own.at[own.is_found]]
+        screened = self._embedder.screen(scene, points)
+        vectors = self._embedder.example_vectors(scene, screened, self._embedder.features(scene, screened))
+        return vectors, pictures(scene, points)
+
+    def with_examples(
+        self, keep: np.ndarray, origins: pd.DataFrame, embedded: Sequence[Sequence[Tensor]]
+    ) -> "Model":
+        """With the examples that `keep` picks, and new ones: their origins, and rows of `embed_clicks`."""
+        kept = torch.from_numpy(keep).to(self.device)
+        old = self.examples.vectors[kept], self.examples.pictures[kept]
+        parts = (torch.cat([part, *(row[at][None] for row in embedded)]) for at, part in enumerate(old))
+        return replace(self, examples=Examples.of(pd.concat([self.origins[keep], origins]), *parts))
 
     @property
     def largest_k(self) -> int:
         """The size of the smaller class."""
-        synapses = int(self._index[1].sum())
-        return min(synapses, len(self._index[1]) - synapses)
+        return int(self.origins["is_synapse"].value_counts().min()) * self.examples.vectors.shape[1]
 
+    def example_spacing(self) -> float:
+        """The mean distance from an example to the nearest one from another place.
 
-def pictures(scene: Scene, points: Tensor) -> Tensor:
-    """(m, 3) -> (m, PICTURE_PX, PICTURE_PX) uint8 patches for people to look at."""
-    patches = scene.patches(points, PICTURE_PX, PICTURE_NM_PER_PX, torch.eye(2, device=points.device))
-    return patches.mul_(220 / LIMIT).add_(140).clamp_(0, 255).byte()
+        NaN but for pretrained features: the other kinds do not tell tissues apart.
+        """
+        if not isinstance(self._embedder.network, Trunk):
+            return math.nan
+        vectors, places_px = self.examples.vectors[:, 0].cpu(), self.examples.origins[:, 2:].cpu().float()
+        sample = slice(None, None, math.ceil(len(vectors) / SPACING_SAMPLES))
+        distances = torch.cdist(vectors[sample], vectors)
+        distances[torch.cdist(places_px[sample], places_px) < SAME_PLACE_PX] = torch.inf
+        nearest = distances.amin(1)
+        return float(nearest[nearest.isfinite()].mean())
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """A JSON record and named arrays, as docs/model-format.md describes them."""
+        record, arrays = state.pack(self._embedder, self.examples)
+        given = {"settings": self.settings.model_dump(), "swapped_stages": self.stages.swapped()}
+        return record | given | {"max_brightness": self.max_brightness}, arrays
+
+    @classmethod
+    def from_state(
+        cls, record: dict[str, Any], arrays: dict[str, np.ndarray], stages: Stages, device: torch.device
+    ) -> "Model":
+        settings = Settings.model_validate(record["settings"])
+        parts = state.unpack(record, arrays, settings, stages, device)
+        return cls(settings, stages, device, record["max_brightness"], *parts)
+
+    def _neighbours(self, vectors: Tensor, k: int) -> Neighbours:
+        rotations = self.examples.vectors.shape[1]
+        is_synapse = self.examples.is_synapse.repeat_interleave(rotations)
+        found = self.stages.classify(vectors, self.examples.vectors.flatten(0, 1), is_synapse, k)
+        return found._replace(
+            synapse_ids=found.synapse_ids // rotations, background_ids=found.background_ids // rotations
+        )

@@ -1,29 +1,60 @@
-"""Fetch the ImageNet weights that the default features need."""
+"""The frozen network behind the default features, with its ImageNet weights."""
 
+import threading
 from pathlib import Path
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
+from synapse_detect import kernels
+from synapse_detect.config import Settings
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import reading
-from synapse_detect.model.resnet import fold_resnet18
+from synapse_detect.model.resnet import Trunk, fold_resnet18
+from synapse_detect.stages.chain import Stages
+from synapse_detect.stages.layers import Scene
 
 # Wightman, Touvron and Jégou 2021, "ResNet strikes back". Apache-2.0.
 REPOSITORY, REVISION = "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"
 FILE = "model.safetensors"
 
 
-def load_trunk_weights(path: str | Path | None = None) -> dict[str, Tensor]:
-    """From `path`, or from the model hub by way of its cache."""
+class Backbone:
+    """The trunk's features in one scene. No mark has shaped them, so all folds share them."""
+
+    def __init__(self, trunk: Trunk) -> None:
+        self.trunk, self._lock = trunk, threading.Lock()
+        self._known: tuple[Tensor, Tensor] | None = None
+
+    def features(self, scene: Scene, points: Tensor, angles: Tensor) -> Tensor:
+        """(m, views, d), computed only once for each point."""
+        keys, known = kernels.grid_keys(points, 0.1), self._known
+        is_new = torch.ones_like(keys, dtype=torch.bool) if known is None else ~torch.isin(keys, known[0])
+        new = keys[is_new], self.trunk.features(scene, points[is_new], angles[is_new])
+        with self._lock:
+            parts = [new] if self._known is None else [self._known, new]
+            all_keys, order = torch.cat([part[0] for part in parts]).sort(stable=True)
+            all_features = torch.cat([part[1] for part in parts])[order]
+            if keys.is_cuda:
+                torch.cuda.current_stream().synchronize()  # Other threads read these on their own streams.
+            self._known = all_keys, all_features
+        return all_features[torch.searchsorted(all_keys, keys)]
+
+
+def load_backbone(
+    settings: Settings, stages: Stages, path: str | Path | None, device: torch.device
+) -> Backbone | None:
+    """From `path`, or from the model hub by way of its cache. None for other kinds of features."""
+    if settings.features.kind != "pretrained" or stages.features is not None:
+        return None
     path = path or download()
     with reading(path, "a safetensors file"):
         checkpoint = safetensors.torch.load_file(path)
     if "layer2.1.bn2.bias" not in checkpoint or "layer1.2.conv1.weight" in checkpoint:
         raise InputError(f"{path}: does not hold ResNet-18; give --weights the {FILE} of {REPOSITORY}")
-    return fold_resnet18(
-        {name: value.float() for name, value in checkpoint.items() if not name.startswith("layer4")}
-    )
+    weights = {name: part.to(device) for name, part in fold_resnet18(checkpoint).items()}
+    return Backbone(Trunk(settings.features).freeze(weights))
 
 
 def download() -> str:

@@ -1,14 +1,15 @@
 """Pretrained features: the first two stages of ResNet-18 (He et al. 2016), frozen."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from synapse_detect.config import FeatureSettings
-from synapse_detect.kernels.inference import convolve_grey, fastest_dtype, in_batches
+from synapse_detect.kernels.convolution import convolve_grey
+from synapse_detect.model.network import PatchNetwork
 from synapse_detect.stages.layers import Scene, turn
 
-BLOCK_STRIDES = {"layer1.0": 1, "layer1.1": 1, "layer2.0": 2, "layer2.1": 1}
+BLOCKS = ("layer1.0", "layer1.1", "layer2.0", "layer2.1")
 BATCH_NORM_EPSILON = 1e-5
 # Level and upright by turns, so that the first few already stand for all.
 VIEWS = (0, 5, 1, 4, 2, 7, 3, 6)
@@ -17,8 +18,8 @@ VIEWS = (0, 5, 1, 4, 2, 7, 3, 6)
 def fold_resnet18(checkpoint: dict[str, Tensor]) -> dict[str, Tensor]:
     """A timm or torchvision checkpoint -> the convolutions that `Trunk` needs, with batch norm folded in."""
     norms = {"conv1": "bn1", "layer2.0.downsample.0": "layer2.0.downsample.1"}
-    norms |= {f"{block}.conv{n}": f"{block}.bn{n}" for block in BLOCK_STRIDES for n in (1, 2)}
-    weights = {}
+    norms |= {f"{block}.conv{n}": f"{block}.bn{n}" for block in BLOCKS for n in (1, 2)}
+    checkpoint, weights = {name: part.float() for name, part in checkpoint.items()}, {}
     for convolution, norm in norms.items():
         mean, variance = checkpoint[f"{norm}.running_mean"], checkpoint[f"{norm}.running_var"]
         gain = checkpoint[f"{norm}.weight"] / (variance + BATCH_NORM_EPSILON).sqrt()
@@ -29,40 +30,52 @@ def fold_resnet18(checkpoint: dict[str, Tensor]) -> dict[str, Tensor]:
     return weights
 
 
-class Trunk:
-    def __init__(self, settings: FeatureSettings, weights: dict[str, Tensor]) -> None:
-        self.settings, self.weights = settings, weights
-        device = weights["conv1.weight"].device
-        dtype = fastest_dtype(device)
-        self._convolutions = {
-            name: (weight.to(dtype, memory_format=torch.channels_last), weights[f"{name}.bias"].to(dtype))
-            for key, weight in weights.items()
-            if (name := key.removesuffix(".weight")) != key
-        }
-        # Follow where each cell looks, from the patch's centre. The stem has a stride of 4.
-        offsets_px = torch.arange(0, settings.patch_px, 4, device=device) - (settings.patch_px - 1) / 2
-        self._blocks = []
-        for block, stride in BLOCK_STRIDES.items():
-            trims = settings.trim and block.endswith(".1") and len(offsets_px) > 4
-            offsets_px = (offsets_px[1:-1] if trims else offsets_px)[::stride]
-            profile = (-0.5 * (offsets_px / settings.pooling_px) ** 2).softmax(0)
-            self._blocks.append((block, stride, trims, torch.outer(profile, profile).flatten().to(dtype)))
+class ResidualBlock(nn.Module):
+    """`offsets_px` say where each row of its input looks, from the patch's centre."""
 
-    def __call__(self, scene: Scene, points: Tensor, angles: Tensor, views: int = len(VIEWS)) -> Tensor:
+    pooling: Tensor
+
+    def __init__(self, inputs: int, outputs: int, offsets_px: Tensor, trim: bool, pooling_px: float) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, device="meta")
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, device="meta")
+        self.downsample = nn.Sequential(
+            *[nn.Conv2d(inputs, outputs, 1, stride, device="meta")] * (stride > 1)
+        )
+        self.trims = trim and len(offsets_px) > 4
+        self.offsets_px = (offsets_px[1:-1] if self.trims else offsets_px)[::stride]
+        profile = (-0.5 * (self.offsets_px / pooling_px) ** 2).softmax(0)
+        self.register_buffer("pooling", torch.outer(profile, profile).flatten(), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.trims:
+            x = x[:, :, 1:-1, 1:-1].contiguous(memory_format=torch.channels_last)
+        return self.conv2(self.conv1(x).relu_()).add_(self.downsample(x)).relu_()
+
+
+class Trunk(PatchNetwork):
+    def __init__(self, settings: FeatureSettings) -> None:
+        super().__init__()
+        self.settings, self.conv1 = settings, nn.Conv2d(1, 64, 7, device="meta")
+        offsets_px = torch.arange(0, settings.patch_px, 4) - (settings.patch_px - 1) / 2  # The stem's stride.
+        blocks = []
+        for number, channels in enumerate([(64, 64), (64, 64), (64, 128), (128, 128)]):
+            trim = settings.trim and number % 2 == 1
+            blocks.append(ResidualBlock(*channels, offsets_px, trim, settings.pooling_px))
+            offsets_px = blocks[-1].offsets_px
+        self.layer1, self.layer2 = nn.ModuleList(blocks[:2]), nn.ModuleList(blocks[2:])
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Each residual block's channels, pooled around the patch's centre."""
+        x = F.max_pool2d(convolve_grey(x, self.conv1, 3), 3, 2, 1).relu_()
+        pooled = []
+        for block in (*self.layer1, *self.layer2):
+            x = block(x)
+            pooled.append(block.pooling @ x.permute(0, 2, 3, 1).flatten(1, 2))
+        return torch.cat(pooled, 1)
+
+    def features(self, scene: Scene, points: Tensor, angles: Tensor, views: int = len(VIEWS)) -> Tensor:
         """(m, 3) points and their (m,) membrane angles -> (m, views, 384)."""
         patches = scene.patches(points, self.settings.patch_px, self.settings.nm_per_px, turn(angles))
-        return in_batches(self._forward, patches, VIEWS[:views])
-
-    def _forward(self, x: Tensor) -> Tensor:
-        """Each residual block's channels, pooled around the patch's centre."""
-        convolution = self._convolutions
-        x = F.max_pool2d(convolve_grey(x, *convolution["conv1"], 3), 3, 2, 1).relu_()
-        pooled = []
-        for block, stride, trims, pooling in self._blocks:
-            if trims:
-                x = x[:, :, 1:-1, 1:-1].contiguous(memory_format=torch.channels_last)
-            shortcut = x if stride == 1 else F.conv2d(x, *convolution[f"{block}.downsample.0"], stride)
-            x = F.conv2d(x, *convolution[f"{block}.conv1"], stride, 1).relu_()
-            x = F.conv2d(x, *convolution[f"{block}.conv2"], 1, 1).add_(shortcut).relu_()
-            pooled.append(pooling @ x.permute(0, 2, 3, 1).flatten(1, 2))
-        return torch.cat(pooled, 1)
+        return self.infer(patches, VIEWS[:views])

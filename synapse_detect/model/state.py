@@ -1,4 +1,4 @@
-"""A model as a JSON record and named arrays, and back. docs/model-format.md describes both."""
+"""The parts of a model as a JSON record and named arrays, and back."""
 
 from typing import Any
 
@@ -7,69 +7,56 @@ import torch
 from torch import Tensor
 
 from synapse_detect.config import Settings
-from synapse_detect.model.core import Describer, Examples, Model
+from synapse_detect.model.embedder import Embedder
 from synapse_detect.model.encoder import Encoder
+from synapse_detect.model.examples import Examples
 from synapse_detect.model.projection import Projection
 from synapse_detect.model.resnet import Trunk
 from synapse_detect.stages.chain import Stages
 
+NUMBERS = ("passed_log_odds", "described_log_odds", "log_odds_gain")
 
-def pack(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    describer = model.describer
-    record = {
-        "settings": describer.settings.model_dump(),
-        "swapped_stages": describer.stages.swapped(),
-        "max_brightness": model.max_brightness,
-        "passed_log_odds": model.passed_log_odds,
-        "described_log_odds": model.described_log_odds,
-        "log_odds_gain": describer.log_odds_gain,
-        "image_names": list(model.image_names),
-    }
+
+def pack(embedder: Embedder, examples: Examples) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    tensors = examples._asdict()
+    record = {name: getattr(embedder, name) for name in NUMBERS}
+    record["image_names"] = list(tensors.pop("image_names"))
     groups = {
-        "first_pass": describer.first_pass.weights if describer.first_pass else {},
-        "network": describer.network.weights if describer.network else {},
-        "projection": describer.projection._asdict() if describer.projection else {},
-        "estimator": {} if describer.estimator is None else {"weight": describer.estimator},
-        "refiner": {} if describer.refiner is None else {"weight": describer.refiner},
-        "examples": model.examples._asdict(),
+        "first_pass": embedder.first_pass.state_dict() if embedder.first_pass else {},
+        "network": embedder.network.state_dict() if embedder.network else {},
+        "projection": embedder.projection._asdict() if embedder.projection else {},
+        "estimator": {} if embedder.estimator is None else {"weight": embedder.estimator},
+        "refiner": {} if embedder.refiner is None else {"weight": embedder.refiner},
+        "examples": tensors,
     }
-    arrays = {
+    return record, {
         f"{group}/{name}": part.cpu().numpy()
         for group, parts in groups.items()
         for name, part in parts.items()
     }
-    return record, arrays
 
 
 def unpack(
-    record: dict[str, Any], arrays: dict[str, np.ndarray], stages: Stages, device: torch.device
-) -> Model:
+    record: dict[str, Any],
+    arrays: dict[str, np.ndarray],
+    settings: Settings,
+    stages: Stages,
+    device: torch.device,
+) -> tuple[Embedder, Examples]:
     groups: dict[str, dict[str, Tensor]] = {}
     for key, array in arrays.items():
         group, _, name = key.partition("/")
         groups.setdefault(group, {})[name] = torch.tensor(np.ascontiguousarray(array), device=device)
-    settings = Settings.model_validate(record["settings"])
-    network: Trunk | Encoder | None = None
-    if "network" in groups and settings.features.kind == "pretrained":
-        network = Trunk(settings.features, groups["network"])
-    elif "network" in groups:
-        network = Encoder(settings.features.encoder, groups["network"])
-    describer = Describer(
+    features = settings.features
+    network = Trunk(features) if features.kind == "pretrained" else Encoder(features.encoder)
+    embedder = Embedder(
         settings,
         stages,
-        Encoder(settings.first_pass.encoder, groups["first_pass"]) if "first_pass" in groups else None,
-        network,
+        Encoder(settings.first_pass.encoder).freeze(groups["first_pass"]) if "first_pass" in groups else None,
+        network.freeze(groups["network"]) if "network" in groups else None,
         Projection(**groups["projection"]) if "projection" in groups else None,
-        record["log_odds_gain"],
         groups.get("estimator", {}).get("weight"),
         groups.get("refiner", {}).get("weight"),
+        **{name: record[name] for name in NUMBERS},
     )
-    examples = Examples(**groups["examples"])
-    return Model(
-        describer,
-        record["max_brightness"],
-        record["passed_log_odds"],
-        record["described_log_odds"],
-        examples,
-        tuple(record["image_names"]),
-    )
+    return embedder, Examples(**groups["examples"], image_names=tuple(record["image_names"]))

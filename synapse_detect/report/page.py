@@ -13,7 +13,7 @@ from synapse_detect.config import Settings
 from synapse_detect.evaluation.cross_validation import Evaluation
 from synapse_detect.evaluation.views import View
 from synapse_detect.io.images import Image
-from synapse_detect.model.core import PICTURE_NM_PER_PX, PICTURE_PX
+from synapse_detect.model import PICTURE_NM_PER_PX, PICTURE_PX
 from synapse_detect.report import plots
 from synapse_detect.report.pictures import RING_NM, to_display
 from synapse_detect.training.folds import guard_nm

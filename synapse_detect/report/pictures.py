@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
+from synapse_detect.geometry.coordinates import px_to_edge
 from synapse_detect.io.files import PathLike, atomic_path
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
@@ -45,7 +46,7 @@ def overlay(image: Image, z: int, detections_yx: ArrayLike = (), marks_yx: Array
         (detections_yx, ring_px, YELLOW, 1 + (ring_px > 8)),
         (marks_yx, max(1, ring_px // 5), RED, -1),
     ):
-        for y, x in (np.reshape(points, (-1, 2)) + 0.5) // factor:
+        for y, x in px_to_edge(np.reshape(points, (-1, 2))) // factor:
             cv2.circle(picture, (int(x), int(y)), radius_px, colour, thickness, cv2.LINE_AA)
     return picture
 

@@ -8,12 +8,10 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.config import BlockSettings
-from synapse_detect.detector import Detector
-from synapse_detect.geometry.blocks import Block, Frames, grid, read_blocks, stack_blocks
+from synapse_detect.geometry.blocks import Block, grid
+from synapse_detect.geometry.coordinates import in_span, px_to_edge
 from synapse_detect.io.images import Image
 from synapse_detect.review.places import Place
-from synapse_detect.stages.chain import make_scene
-from synapse_detect.stages.layers import Scene
 
 # Few enough candidates to score again between two key presses.
 MAX_AREA_NM2 = 10_000e6
@@ -32,7 +30,7 @@ def blocks_around(images: Sequence[Image], centre: Place, settings: BlockSetting
         gaps_nm = [np.abs(np.arange(image.shape[0]) - centre.z) * settings.side_nm / 4]
         for spans, at in ((rows, centre.y), (columns, centre.x)):
             middles = np.array([(span.core_start + span.core_stop) / 2 for span in spans])
-            gaps_nm.append(np.abs(middles - at - 0.5) * image.pixel_size_nm)
+            gaps_nm.append(np.abs(middles - px_to_edge(at)) * image.pixel_size_nm)
         near = itertools.product(*(np.argsort(gaps, kind="stable")[:count].tolist() for gaps in gaps_nm))
         cells = sorted(near, key=lambda cell: math.hypot(*map(np.ndarray.item, gaps_nm, cell)))[:count]
         chosen += [Block(number, z, rows[row], columns[column]) for z, row, column in cells]
@@ -43,12 +41,5 @@ def blocks_around(images: Sequence[Image], centre: Place, settings: BlockSetting
 def in_block(table: pd.DataFrame, block: Block) -> np.ndarray:
     """Which rows lie in the block's core."""
     image, z, y, x = (table[name].to_numpy() for name in Place._fields)
-    in_rows = (y + 0.5 >= block.rows.core_start) & (y + 0.5 < block.rows.core_stop)
-    in_columns = (x + 0.5 >= block.columns.core_start) & (x + 0.5 < block.columns.core_stop)
-    return (image == block.image) & (z == block.z) & in_rows & in_columns
-
-
-def read_scene(detector: Detector, images: Sequence[Image], block: Block) -> tuple[Scene, Frames]:
-    stored = stack_blocks(read_blocks(images, [block], detector.device), images[block.image].pixel_size_nm)
-    scene = make_scene(stored, detector.settings, detector.model.describer.stages)
-    return scene, Frames.of(images, [block], detector.device)
+    in_core = in_span(y, *block.rows[2:]) & in_span(x, *block.columns[2:])
+    return (image == block.image) & (z == block.z) & in_core

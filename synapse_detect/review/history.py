@@ -11,19 +11,10 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.files import atomic_path, reading
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks, read_marks, write_marks
-from synapse_detect.io.marks.records import POINT_COLUMNS, REGION_COLUMNS, marked_layers, tidy
+from synapse_detect.io.marks.records import marked_layers
 from synapse_detect.io.options import MarkOptions
+from synapse_detect.model import Origin
 from synapse_detect.review.places import Place
-
-
-class Origin(NamedTuple):
-    """Where a training example came from: a file's name, which need not be open, and a point in that file."""
-
-    image: str
-    z: int
-    y: float
-    x: float
-    is_synapse: bool
 
 
 class Notes(NamedTuple):
@@ -32,7 +23,7 @@ class Notes(NamedTuple):
     """The training examples that the user took out."""
 
 
-class Notebook:
+class History:
     """The marks lie in `path`, in our CSV, and the removed examples in a JSON file beside it."""
 
     def __init__(self, path: Path, images: Sequence[Image], marks: Any, options: MarkOptions) -> None:
@@ -44,7 +35,7 @@ class Notebook:
             read_marks(path, images) if self.was_resumed else read_marks(marks, images, options),
             self._read_removed() if self.was_resumed and self.removed_path.exists() else (),
         )
-        self._history: list[tuple[Notes, Place | None]] = []
+        self._steps: list[tuple[Notes, Place | None]] = []
 
     def change(
         self,
@@ -55,18 +46,20 @@ class Notebook:
     ) -> None:
         """One step that can be undone. Nothing changes unless it could be saved."""
         before = self.notes
-        points = tidy(before.marks.points if points is None else points, POINT_COLUMNS)
-        regions = tidy(before.marks.regions if regions is None else regions, REGION_COLUMNS)
-        if regions.empty:  # This is how a file without regions is read.
-            regions = marked_layers(points, self.images, all_layers_marked=False)
-        self._save(Notes(Marks(points, regions), before.removed if removed is None else removed))
-        self._history.append((before, place))
+        marks = Marks.of(
+            before.marks.points if points is None else points,
+            before.marks.regions if regions is None else regions,
+        )
+        if marks.regions.empty:  # This is how a file without regions is read.
+            marks = Marks(marks.points, marked_layers(marks.synapses, self.images, all_layers_marked=False))
+        self._save(Notes(marks, before.removed if removed is None else removed))
+        self._steps.append((before, place))
 
     def undo(self) -> Place | None:
-        if not self._history:
+        if not self._steps:
             raise InputError("there is nothing to undo")
-        self._save(self._history[-1][0])
-        return self._history.pop()[1]
+        self._save(self._steps[-1][0])
+        return self._steps.pop()[1]
 
     def _save(self, notes: Notes) -> None:
         if self._read_bytes() not in (self._on_disk, None):

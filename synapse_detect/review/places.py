@@ -1,17 +1,13 @@
 """Points in a list of images, alone or as tables with the columns image, z, y and x."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
+from synapse_detect.geometry.neighbours import Nearest, nearest_row
 from synapse_detect.io.images import Image
-from synapse_detect.io.limits import MAX_LAYERS
-
-LAYER_GAP_NM = 1e5
 
 
 class Place(NamedTuple):
@@ -32,18 +28,16 @@ class Place(NamedTuple):
 
 def nearest(
     images: Sequence[Image], queries: pd.DataFrame, points: pd.DataFrame, radius_nm: float
-) -> np.ndarray:
-    """For each query, the position of the nearest point of its layer within `radius_nm`, or -1."""
+) -> Nearest:
+    """For each query, the position of the nearest point of its layer within `radius_nm`."""
     sizes_nm = np.array([image.pixel_size_nm for image in images])
 
     def in_nm(table: pd.DataFrame) -> np.ndarray:
         image, z, y, x = table[list(Place._fields)].to_numpy(float).T
         size_nm = sizes_nm[image.astype(int)]
-        return np.column_stack([(image * MAX_LAYERS + z) * LAYER_GAP_NM, y * size_nm, x * size_nm])
+        return np.column_stack([image, z, y * size_nm, x * size_nm])
 
-    reach_nm = min(radius_nm, LAYER_GAP_NM / 2)
-    gaps_nm, found = KDTree(in_nm(points)).query(in_nm(queries), distance_upper_bound=reach_nm)
-    return np.where(gaps_nm < math.inf, found, -1)
+    return nearest_row(in_nm(queries), in_nm(points), radius_nm)
 
 
 def by_number(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:

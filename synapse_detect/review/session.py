@@ -11,23 +11,26 @@ import pandas as pd
 import torch
 
 from synapse_detect.config import LabelSettings, Settings
+from synapse_detect.detection.scenes import read_scene
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import home_block
+from synapse_detect.geometry.blocks import Frames, home_block
+from synapse_detect.geometry.coordinates import corner_nm_to_px, in_image, in_span
 from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
 from synapse_detect.io.files import PathLike, check_output, write_table
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_points_table
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
 from synapse_detect.kernels.devices import choose_device
+from synapse_detect.model import Neighbour, Origin
 from synapse_detect.progress import Progress, silent
-from synapse_detect.review.area import blocks_around, in_block, read_scene
-from synapse_detect.review.corrections import SAME_POINT_NM, Corrector, comes_from, origins_table
-from synapse_detect.review.history import Notebook, Notes, Origin
-from synapse_detect.review.live import DETECTION_COLUMNS, Candidates
+from synapse_detect.review.area import blocks_around, in_block
+from synapse_detect.review.corrections import Corrector, comes_from
+from synapse_detect.review.history import History, Notes
+from synapse_detect.review.live import DETECTION_COLUMNS, LiveDetections
 from synapse_detect.review.order import informative_first
 from synapse_detect.review.places import Place, by_name, by_number, nearest
-from synapse_detect.stages.chain import STANDARD_STAGES, Funnel
+from synapse_detect.stages.chain import STANDARD_STAGES
 from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 SUFFIX = ".review.csv"
@@ -36,20 +39,11 @@ SAME_SYNAPSE_NM = LabelSettings().synapse_within_nm
 LOWEST_ASKED = 0.1
 
 
-class Neighbour(NamedTuple):
-    """A training example that resembles a detection."""
-
-    origin: Origin
-    distance: float
-    picture: np.ndarray
-    """A square of uint8 grey."""
-
-
 class _Engine(NamedTuple):
     """Replaced as a whole, so that one thread can train or detect while another marks."""
 
     corrector: Corrector | None = None
-    candidates: Candidates | None = None
+    candidates: LiveDetections | None = None
 
 
 def default_review_path(image: Path, marks: Path | None) -> Path:
@@ -95,7 +89,7 @@ class Review:
         if detections is not None and Path(detections).is_dir():
             detections = Path(detections, "detections.csv")
         check_output(self.path, [detections] if detections else [], overwrite=True)
-        self._notebook = Notebook(self.path, self.images, [] if marks is None else marks, mark_options)
+        self._history = History(self.path, self.images, [] if marks is None else marks, mark_options)
         self._given = _read_detections(detections, self.images)
         self._inputs = [
             source for source in (marks, model, detections, self.path) if isinstance(source, str | Path)
@@ -113,11 +107,11 @@ class Review:
 
     @property
     def marks(self) -> Marks:
-        return self._notebook.notes.marks
+        return self._history.notes.marks
 
     @property
     def was_resumed(self) -> bool:
-        return self._notebook.was_resumed
+        return self._history.was_resumed
 
     @property
     def has_model(self) -> bool:
@@ -131,9 +125,9 @@ class Review:
         regions, whole = self.marks.regions, self._whole_layer(place)
         own = regions[regions["image"] == place.image]
         has_box = (own[["y0", "x0", "y1", "x1"]] != whole[2:]).any(axis=None)
-        if is_synapse and not has_box and not _has_synapse(self.marks.points, place):
+        if is_synapse and not has_box and not _has_point(self.marks.synapses, place):
             regions = _with_row(regions, whole)
-        self._notebook.change(place, self._points_with(place, is_synapse), regions)
+        self._history.change(place, self._points_with(place, is_synapse), regions)
 
     def add_region(self, corner: Place, y: float, x: float) -> None:
         """Say that every synapse is marked between two corners. It replaces the whole layer as a region."""
@@ -143,40 +137,41 @@ class Review:
         if not (box[2:] > box[:2]).all():
             raise InputError("the region lies outside the image; draw it on the tissue")
         regions = self.marks.regions[(self.marks.regions != whole).any(axis=1)]
-        self._notebook.change(corner, regions=_with_row(regions, (*corner[:2], *box)))
+        self._history.change(corner, regions=_with_row(regions, (*corner[:2], *box)))
 
     def erase(self, place: Place) -> None:
         """Delete the nearest point."""
-        points = self.marks.points
-        (found,) = nearest(self.images, place.table(), points, MATCH_RADIUS_NM)
-        if found < 0:
+        found, regions = self._nearest(place, self.marks.points, MATCH_RADIUS_NM), self.marks.regions
+        if found is None:
             raise InputError("there is no mark here to erase")
-        points, regions = points.drop(index=found), self.marks.regions
-        if _has_synapse(self.marks.points, place) and not _has_synapse(points, place):
+        points, synapses = self.marks.points.drop(index=found.name), self.marks.synapses
+        if _has_point(synapses, place) and not _has_point(synapses.drop(found.name, errors="ignore"), place):
             regions = regions[(regions != self._whole_layer(place)).any(axis=1)]
-        self._notebook.change(place, points, regions)
+        self._history.change(place, points, regions)
 
     def erase_region(self, place: Place) -> None:
         """Delete the regions around `place`."""
         regions = self.marks.regions
-        boxes, at = regions.to_numpy(), np.add(place[2:], 0.5)
-        inside = ((boxes[:, :2] == place[:2]) & (boxes[:, 2:4] <= at) & (boxes[:, 4:] > at)).all(1)
+        boxes = regions.to_numpy()
+        inside = (
+            (boxes[:, :2] == place[:2]) & in_span(np.array(place[2:]), boxes[:, 2:4], boxes[:, 4:])
+        ).all(1)
         if not inside.any():
             raise InputError("there is no region here to erase")
-        if (boxes == self._whole_layer(place)).all() and _has_synapse(self.marks.points, place):
+        if (boxes == self._whole_layer(place)).all() and _has_point(self.marks.synapses, place):
             raise InputError("training needs one fully marked region; draw a box to replace this one")
-        self._notebook.change(place, regions=regions[~inside])
+        self._history.change(place, regions=regions[~inside])
 
     def accept(self, place: Place) -> None:
         """Record a detection as a synapse. Unlike `mark`, it says nothing about the rest of its layer."""
-        self._notebook.change(place, self._points_with(place, True))
+        self._history.change(place, self._points_with(place, True))
 
     def reject(self, place: Place) -> None:
-        self._notebook.change(place, self._points_with(place, False))
+        self._history.change(place, self._points_with(place, False))
 
     def undo(self) -> Place | None:
         """Take back the last change, and tell where it was."""
-        return self._notebook.undo()
+        return self._history.undo()
 
     def train(self, progress: Progress = silent) -> None:
         """Train afresh on all marks, and save the model at `model_path`. Call `detect` next."""
@@ -186,7 +181,7 @@ class Review:
             self.marks,
             self.settings,
             weights=self._weights,
-            stages=corrector.trained.model.describer.stages if corrector else STANDARD_STAGES,
+            stages=corrector.trained.model.stages if corrector else STANDARD_STAGES,
             device=self._device,
             progress=progress,
         )
@@ -198,20 +193,20 @@ class Review:
         """Detect in the images, or in as much around a place as stays quick. Gives the share covered."""
         corrector = self._corrector()
         blocks = blocks_around(self.images, around or Place(0, 0, 0, 0), corrector.trained.settings.blocks)
-        candidates = Candidates(corrector.trained, self.images, blocks, progress)
-        corrector.corrected(self._notebook.notes)  # Describing many new marks belongs with the slow work.
+        candidates = LiveDetections(corrector.trained, self.images, blocks, progress)
+        corrector.corrected(self._history.notes)  # Describing many new marks belongs with the slow work.
         self._engine, self._skipped = _Engine(corrector, candidates), []
         return sum(block.core_pixels for block in blocks) / sum(math.prod(im.shape) for im in self.images)
 
     @property
     def detector(self) -> Detector:
         """The model with all corrections so far, at the present threshold."""
-        return replace(self._corrector().corrected(self._notebook.notes), threshold=self.threshold)
+        return replace(self._corrector().corrected(self._history.notes), threshold=self.threshold)
 
     @property
     def detections(self) -> pd.DataFrame:
-        """At any score, with the columns score and status: accepted, rejected or unreviewed."""
-        notes, engine = self._notebook.notes, self._engine
+        """At any score, with the columns score, id and status: accepted, rejected or unreviewed."""
+        notes, engine = self._history.notes, self._engine
         latest = self._latest
         if latest is None or latest[0] is not notes or latest[1] is not engine:
             latest = self._latest = notes, engine, self._score(notes, engine)
@@ -223,14 +218,11 @@ class Review:
         return found[(found["score"] >= self.threshold) & (found["status"] != "rejected")]
 
     def detection_near(self, place: Place) -> Place | None:
-        shown = self.shown()
-        (found,) = nearest(self.images, place.table(), shown, MATCH_RADIUS_NM)
-        return Place.of(shown.iloc[found]) if found >= 0 else None
+        found = self._nearest(place, self.shown(), MATCH_RADIUS_NM)
+        return None if found is None else Place.of(found)
 
     def score_at(self, place: Place) -> float | None:
-        detections = self.detections
-        (found,) = nearest(self.images, place.table(), detections, SAME_POINT_NM)
-        return float(detections["score"].iloc[found]) if found >= 0 else None
+        return next(iter(self._detection_at(place)["score"]), None)
 
     def queue(self) -> pd.DataFrame:
         """The unreviewed detections and near misses, the most informative first."""
@@ -248,19 +240,11 @@ class Review:
 
     def explain(self, place: Place, count: int = 3) -> list[Neighbour]:
         """The `count` nearest synapse examples, then as many of background. Each origin comes once."""
-        model, candidates = self.detector.model, self._engine.candidates
-        vector = candidates.vector_at(place) if candidates else None
-        if vector is None:
-            vector = self._corrector().describe([place])[0][:, 0]
-        found, origins = model.neighbours(vector, 16 * count), origins_table(model)
-        neighbours = []
-        for ids, distances in (found[:2], found[2:]):
-            rows = origins.iloc[ids[0].tolist()].assign(distance=distances[0].tolist())
-            for number, *origin, distance in rows.drop_duplicates(list(Origin._fields))[:count].itertuples():
-                neighbours.append(
-                    Neighbour(Origin(*origin), distance, model.examples.pictures[number].cpu().numpy())
-                )
-        return neighbours
+        live, ids = self._engine.candidates, self._detection_at(place)["id"].dropna()
+        vector = (
+            live.vector(ids.iloc[0]) if live and len(ids) else self._corrector().describe([place])[0][0][0]
+        )
+        return self.detector.model.explain(vector, count)
 
     def place_of(self, origin: Origin) -> Place | None:
         """Where an example lies, if its image is open."""
@@ -269,24 +253,25 @@ class Review:
 
     def remove_example(self, origin: Origin) -> None:
         """Take an example out of the model, and the point that it came from out of the marks."""
-        origins = origins_table(self.detector.model)
+        origins = self.detector.model.origins
         if not (origins["is_synapse"] == origin.is_synapse)[~comes_from(origins, origin)].any():
             raise InputError("this is the last example of its kind; mark others before you remove it")
         points = self.marks.points
         points = points[~comes_from(by_name(self.images, points), origin)]
-        self._notebook.change(self.place_of(origin), points, removed=(*self._notebook.notes.removed, origin))
+        self._history.change(self.place_of(origin), points, removed=(*self._history.notes.removed, origin))
 
     def stage_points(self, place: Place) -> dict[str, np.ndarray]:
         """For each stage, the (m, 2) y and x that are left after it in the block that holds `place`."""
-        detector = self._corrector().trained
-        model, settings = detector.model, detector.settings
-        scene, frames = read_scene(detector, self.images, home_block(self.images, place, settings.blocks))
-        funnel = model.funnel(scene)
-        points = dict(zip(Funnel._fields, funnel, strict=True))
-        points["first pass"] = model.screen(scene, funnel.candidates).points
+        model = self._corrector().trained.model
+        block = home_block(self.images, place, model.settings.blocks)
+        scene = read_scene(self.images, block, model.settings, model.stages, model.device)
+        funnel, frames = model.funnel(scene), Frames.of(self.images, [block], model.device)
+        points = funnel._asdict() | {
+            "first pass": funnel.candidates[model.embed(scene, funnel.candidates).ids]
+        }
         size_nm = self.images[place.image].pixel_size_nm
         return {
-            name: frames.in_image_nm(frames.in_cores(part)).cpu().numpy() / size_nm - 0.5
+            name: corner_nm_to_px(frames.in_image_nm(frames.in_cores(part)).cpu().numpy(), size_nm)
             for name, part in points.items()
         }
 
@@ -315,21 +300,27 @@ class Review:
             self.detector.save(model)
 
     def _results(self) -> pd.DataFrame:
-        points, found = self.marks.points, self.shown()
-        marked = points[points["is_synapse"]].assign(score=1.0, status="accepted")[found.columns]
-        others = found[found["status"] == "unreviewed"]
-        return pd.concat([marked, others]).sort_values(list(Place._fields), ignore_index=True)
+        marked = self.marks.synapses.assign(score=1.0, status="accepted")
+        results = pd.concat([marked, self.shown().query("status == 'unreviewed'")])
+        return results[[*DETECTION_COLUMNS, "status"]].sort_values(list(Place._fields), ignore_index=True)
+
+    def _nearest(self, place: Place, table: pd.DataFrame, radius_nm: float) -> pd.Series | None:
+        found = nearest(self.images, place.table(), table, radius_nm)
+        return table.iloc[found.at[0]] if found.is_found[0] else None
+
+    def _detection_at(self, place: Place) -> pd.DataFrame:
+        found = self.detections
+        return found[(found[list(Place._fields)] == place).all(axis=1)]
 
     def _score(self, notes: Notes, engine: _Engine) -> pd.DataFrame:
-        found = self._given
+        found = self._given.assign(id=pd.Series(dtype="Int64"))
         if engine.corrector and engine.candidates:
             for block in engine.candidates.blocks if len(found) else ():
                 found = found[~in_block(found, block)]
             live = engine.candidates.detections(engine.corrector.corrected(notes).model)
             found = pd.concat([found, live], ignore_index=True)
-        points = notes.marks.points
-        is_rejected = nearest(self.images, found, points[~points["is_synapse"]], SAME_SYNAPSE_NM) >= 0
-        is_accepted = nearest(self.images, found, points[points["is_synapse"]], MATCH_RADIUS_NM) >= 0
+        is_rejected = nearest(self.images, found, notes.marks.background, SAME_SYNAPSE_NM).is_found
+        is_accepted = nearest(self.images, found, notes.marks.synapses, MATCH_RADIUS_NM).is_found
         return found.assign(
             status=np.select([is_rejected, is_accepted], ["rejected", "accepted"], "unreviewed")
         )
@@ -343,16 +334,16 @@ class Review:
         return [place.image, place.z, 0, 0, *self.images[place.image].shape[1:]]
 
     def _points_with(self, place: Place, is_synapse: bool) -> pd.DataFrame:
-        shape = self.images[place.image].shape
-        if not all(-0.5 <= at <= size - 0.5 for at, size in zip(place[1:], shape, strict=True)):
+        if not in_image(np.array(place[1:]), self.images[place.image].shape).all():
             raise InputError(f"z, y, x = {place.z}, {place.y:.0f}, {place.x:.0f} lies outside the image")
         points = self.marks.points
-        others = points[nearest(self.images, points, place.table(), SAME_SYNAPSE_NM) < 0]
-        return _with_row(others, (*place, is_synapse))
+        others = points[~nearest(self.images, points, place.table(), SAME_SYNAPSE_NM).is_found]
+        new_id = points.index.to_numpy().max(initial=0) + 1
+        return pd.concat([others, place.table().assign(is_synapse=is_synapse).set_axis([new_id])])
 
 
-def _has_synapse(points: pd.DataFrame, layer: Place) -> bool:
-    return bool(((points["image"] == layer.image) & (points["z"] == layer.z) & points["is_synapse"]).any())
+def _has_point(points: pd.DataFrame, layer: Place) -> bool:
+    return bool(((points["image"] == layer.image) & (points["z"] == layer.z)).any())
 
 
 def _with_row(table: pd.DataFrame, row: Sequence[Any]) -> pd.DataFrame:
@@ -374,7 +365,6 @@ def _read_detections(path: PathLike | None, images: Sequence[Image]) -> pd.DataF
             "give the images that detect was given"
         )
     shapes = np.array([image.shape for image in images])[found["image"]]
-    at = found[["z", "y", "x"]].to_numpy()
-    if ((at < -0.5) | (at > shapes - 0.5)).any():
+    if not in_image(found[["z", "y", "x"]].to_numpy(), shapes).all():
         raise InputError(f"{path}: has detections outside the image; give the images that detect was given")
     return found

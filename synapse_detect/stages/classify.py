@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from synapse_detect.kernels.search import nearest
+from synapse_detect.kernels.knn import nearest
 
 # Spreads the ratio of two distances over 0 to 1.
 SHARPNESS = 4

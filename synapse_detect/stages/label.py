@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from synapse_detect import kernels
 from synapse_detect.config import LabelSettings
+from synapse_detect.geometry.neighbours import nearest_within
 
 
 class Labels(NamedTuple):
@@ -22,20 +21,12 @@ def label(candidates: Tensor, marks: Tensor, marks_nearby: Tensor, settings: Lab
     `marks_nearby` are the marks of neighbouring layers, moved into the candidates' layers: a synapse often
     goes on where the user stopped clicking.
     """
-    nearest, distance = nearest_within(candidates, marks, settings.background_beyond_nm)
-    is_background = nearest < 0
+    nearest = nearest_within(candidates, marks, settings.background_beyond_nm)
+    is_background = ~nearest.is_found
     if settings.doubt_unmarked:
-        is_background &= nearest_within(candidates, marks_nearby, settings.synapse_within_nm)[0] < 0
-    return Labels(nearest, distance <= settings.synapse_within_nm, is_background)
-
-
-def nearest_within(queries: Tensor, points: Tensor, radius_nm: float) -> tuple[Tensor, Tensor]:
-    """(q, 3) -> (q,) index of the nearest point of the same layer and its distance; -1 and inf for none."""
-    query, point = kernels.neighbours_within(queries, points, max(radius_nm, 1e-3))
-    gap = (queries[query] - points[point]).norm(dim=1)
-    distance = queries.new_full((len(queries),), torch.inf).scatter_reduce_(0, query, gap, "amin")
-    nearest = query.new_full((len(queries),), -1)
-    return nearest.scatter_reduce_(0, query, point.where(gap == distance[query], -1), "amax"), distance
+        is_background &= ~nearest_within(candidates, marks_nearby, settings.synapse_within_nm).is_found
+    is_synapse = nearest.distance <= settings.synapse_within_nm
+    return Labels(nearest.at.where(nearest.is_found, -1), is_synapse, is_background)
 
 
 def looks_unmarked(synapse_scores: Tensor, background_scores: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from synapse_detect import kernels
+from synapse_detect.geometry.coordinates import corner_nm_to_px, px_to_corner_nm
 
 # Whole-number binning is faster and sharper than resampling, so it wins when it lands this near the scale.
 BINNING_TOLERANCE = 0.15
@@ -28,10 +29,10 @@ class Layers(NamedTuple):
         return Layers(kernels.shrink(self.pixels, factor), self.nm_per_px * factor)
 
     def to_px(self, points_nm: Tensor) -> Tensor:
-        return torch.cat([points_nm[:, :1], points_nm[:, 1:] / self.nm_per_px - 0.5], 1)
+        return torch.cat([points_nm[:, :1], corner_nm_to_px(points_nm[:, 1:], self.nm_per_px)], 1)
 
     def to_nm(self, points_px: Tensor) -> Tensor:
-        return torch.cat([points_px[:, :1], (points_px[:, 1:] + 0.5) * self.nm_per_px], 1)
+        return torch.cat([points_px[:, :1], px_to_corner_nm(points_px[:, 1:], self.nm_per_px)], 1)
 
     def at(self, points_nm: Tensor) -> Tensor:
         """(m, 3) -> (m,) values of the pixels that hold the points, or of the nearest edge pixels."""

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from synapse_detect import kernels
 from synapse_detect.config import SelectSettings
+from synapse_detect.geometry.neighbours import gap_to_better
 
 TISSUE_WITHIN_NM = 1000.0
 STRONG = 0.6
@@ -13,7 +14,7 @@ MIN_CONTINUED_SHARE = 0.19
 
 
 def select(points: Tensor, scores: Tensor, layer_steps: Tensor, settings: SelectSettings) -> Tensor:
-    """(m, 3) candidates and (m,) scores -> (m,) final scores, negative for those that repeat a better one.
+    """(m, 3) candidates and (m,) scores -> (m,) final scores, NaN for those that repeat a better one.
 
     `layer_steps` is (m,): how many layers away a candidate's neighbouring layers are, as `layer_step` says.
     """
@@ -66,12 +67,4 @@ def suppress(points: Tensor, scores: Tensor, settings: SelectSettings) -> Tensor
     gap_nm = gap_to_better(points, scores, settings.distinct_beyond_nm)
     fade_nm = max(settings.distinct_beyond_nm - settings.same_within_nm, 1e-6)
     kept = ((gap_nm - settings.same_within_nm) / fade_nm).clamp(max=1)
-    return torch.where(kept > 0, scores * kept, -1)
-
-
-def gap_to_better(points: Tensor, scores: Tensor, radius_nm: float) -> Tensor:
-    """(m,) distance to the nearest point with a better score, or inf if none lies within `radius_nm`."""
-    weaker, better = kernels.neighbours_within(points, points, max(radius_nm, 1e-3))
-    is_better = (scores[better] > scores[weaker]) | (scores[better] == scores[weaker]) & (better < weaker)
-    gap_nm = (points[weaker] - points[better]).norm(dim=1).where(is_better, torch.inf)
-    return torch.full_like(scores, torch.inf).scatter_reduce_(0, weaker, gap_nm, "amin")
+    return torch.where(kept > 0, scores * kept, torch.nan)

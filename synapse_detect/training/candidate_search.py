@@ -5,10 +5,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from synapse_detect.config import Settings
+from synapse_detect.geometry.neighbours import nearest_within
 from synapse_detect.stages.chain import Funnel, converge_marks, find_candidates
 from synapse_detect.stages.filter import brightness_limit
-from synapse_detect.stages.label import nearest_within
-from synapse_detect.training.dataset import Material
+from synapse_detect.training.dataset import TrainingSet
 
 REACH_NM = 100.0
 GOOD_REACH = 0.75
@@ -18,7 +18,7 @@ REACH_HANDICAP = 0.15
 
 class CandidateSearch(NamedTuple):
     settings: Settings
-    """The material's, with `converge.towards` settled."""
+    """The training set's, with `converge.towards` settled."""
     converged_marks: Tensor
     max_brightness: float
     funnel: Funnel
@@ -26,22 +26,22 @@ class CandidateSearch(NamedTuple):
     """The share of the used marks that have a candidate within `REACH_NM`."""
 
 
-def best_search(material: Material, is_used: Tensor) -> CandidateSearch:
+def best_search(data: TrainingSet, is_used: Tensor) -> CandidateSearch:
     """Learn from the marks that `is_used` picks. Most synapses are dark, but not in all tissue."""
-    if (towards := material.settings.converge.towards) != "auto":
-        return _search(material, is_used, towards)
-    dark = _search(material, is_used, "dark")
+    if (towards := data.settings.converge.towards) != "auto":
+        return _search(data, is_used, towards)
+    dark = _search(data, is_used, "dark")
     if dark.reach >= GOOD_REACH:
         return dark
-    pale = _search(material, is_used, "pale")
+    pale = _search(data, is_used, "pale")
     return pale if pale.reach >= dark.reach + REACH_HANDICAP else dark
 
 
-def _search(material: Material, is_used: Tensor, towards: str) -> CandidateSearch:
-    settings, scene = material.settings.changed({"converge": {"towards": towards}}), material.scene
-    converged = converge_marks(scene, material.marks, settings, material.stages)
+def _search(data: TrainingSet, is_used: Tensor, towards: str) -> CandidateSearch:
+    settings, scene = data.settings.changed({"converge": {"towards": towards}}), data.scene
+    converged = converge_marks(scene, data.marks, settings, data.stages)
     max_brightness = brightness_limit(scene.smoothed.at(converged[is_used]), settings.filter)
-    funnel = find_candidates(scene, material.keypoints, max_brightness, settings, material.stages)
-    reached = nearest_within(material.marks[is_used], funnel.candidates, REACH_NM)[0] >= 0
-    funnel = funnel._replace(candidates=material.frames.in_cores(funnel.candidates))
+    funnel = find_candidates(scene, data.keypoints, max_brightness, settings, data.stages)
+    reached = nearest_within(data.marks[is_used], funnel.candidates, REACH_NM).is_found
+    funnel = funnel._replace(candidates=data.frames.in_cores(funnel.candidates))
     return CandidateSearch(settings, converged, max_brightness, funnel, float(reached.float().mean()))

@@ -5,22 +5,25 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.config import Settings
+from synapse_detect.detection.scenes import read_scene
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import Block, Frames, grid, home_block, read_blocks, stack_blocks
+from synapse_detect.geometry.blocks import Block, Frames, first_layers, grid, home_block
+from synapse_detect.geometry.coordinates import corner_nm_to_px, px_to_corner_nm
+from synapse_detect.geometry.neighbours import nearest_within
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
 from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.model import Backbone
 from synapse_detect.progress import Progress
-from synapse_detect.stages.chain import Stages, find_keypoints, make_scene
-from synapse_detect.stages.label import nearest_within
+from synapse_detect.stages.chain import Stages, find_keypoints
 from synapse_detect.stages.layers import Layers, Scene
 from synapse_detect.stages.normalise import skew
 from synapse_detect.stages.select import layer_step
@@ -35,7 +38,7 @@ MIN_MARKS_TO_JUDGE_ALIGNMENT, CHANCE_CONTINUED = 20, 0.12
 
 
 @dataclass(frozen=True, eq=False)
-class Material:
+class TrainingSet:
     """Blocks stacked into one scene.
 
     A *local* point counts from the corner of a block, and its first column is the block's index. A *global*
@@ -45,6 +48,7 @@ class Material:
     images: Sequence[Image]
     settings: Settings
     stages: Stages
+    backbone: Backbone | None
     blocks: list[Block]
     frames: Frames
     scene: Scene
@@ -55,6 +59,8 @@ class Material:
     """(blocks,) as `select` takes them."""
     marks: Tensor
     """(s, 3) local, where the user clicked."""
+    mark_ids: np.ndarray
+    """(s,) their ids in `Marks`."""
     rejected: Tensor
     """(r, 3) local points that the user says are not synapses."""
     regions: Tensor
@@ -76,114 +82,112 @@ class Material:
             inside |= (within & (global_points[:, :1] == boxes[:, 0])).any(1)
         return inside
 
-    def origins(self, points: Tensor) -> tuple[Tensor, tuple[str, ...]]:
-        """(m, 3) local -> (m, 4) file index, z, y and x in that file's pixels; and the files' names."""
-        files = [self.images[block.image].locate(block.z) for block in self.blocks]
-        numbers = {name: number for number, name in enumerate(dict.fromkeys(name for name, _ in files))}
-        rows = [
-            (numbers[name], z, self.images[block.image].pixel_size_nm)
-            for (name, z), block in zip(files, self.blocks, strict=True)
-        ]
-        table = points.new_tensor(rows)[points[:, 0].long()]
-        return torch.column_stack(
-            [table[:, :2], self.frames.in_image_nm(points) / table[:, 2:] - 0.5]
-        ), tuple(numbers)
+    def locate(self, points: Tensor) -> pd.DataFrame:
+        """(m, 3) local -> the columns image, z, y and x: a file's name, and pixels in that file."""
+        blocks = [self.blocks[number] for number in points[:, 0].long().tolist()]
+        files = pd.DataFrame(
+            [self.images[block.image].locate(block.z) for block in blocks], columns=["image", "z"]
+        )
+        sizes_nm = points.new_tensor([self.images[block.image].pixel_size_nm for block in blocks])
+        y, x = corner_nm_to_px(self.frames.in_image_nm(points), sizes_nm[:, None]).cpu().double().numpy().T
+        return files.assign(y=y, x=x)
 
 
-def read_material(
+def read_training_set(
     images: Sequence[Image],
     marks: Marks,
     settings: Settings,
     stages: Stages,
+    backbone: Backbone | None,
     device: torch.device,
     progress: Progress,
-) -> Material:
+) -> TrainingSet:
     steps = [layer_step(image.section_thickness_nm, settings.select) for image in images]
     places = marks.points[["image", "z", "y", "x"]].itertuples(index=False)
     homes = [home_block(images, place, settings.blocks) for place in places]
     blocks, share_read = _choose_blocks(images, homes, marks.regions, steps, settings)
 
-    def read_scene(settings: Settings, block: Block) -> Scene:
-        stored = stack_blocks(read_blocks(images, [block], device), images[block.image].pixel_size_nm)
-        return make_scene(stored, settings, stages)
-
-    def read(settings: Settings, block: Block) -> tuple[Scene, Tensor]:
-        scene = read_scene(settings, block)
+    def read(block: Block) -> tuple[Scene, Tensor]:
+        scene = read_scene(images, block, settings, stages, device)
         return scene, find_keypoints(scene, settings, stages)
 
     if settings.normalise.skew is None:
         sampled = blocks[:: math.ceil(len(blocks) / SKEW_BLOCKS)]
-        uncorrected = map_in_order(partial(read_scene, settings), sampled, device)
+        uncorrected = map_in_order(
+            lambda block: read_scene(images, block, settings, stages, device), sampled, device
+        )
         grey = torch.cat([scene.fine.pixels[scene.tissue.pixels][::SKEW_STRIDE] for scene in uncorrected])
         settings = settings.changed(
             {"normalise": {"skew": round(float(skew(grey[None])), 3) if len(grey) else 0}}
         )
 
     scenes, keypoints = [], []
-    for number, (scene, points) in enumerate(map_in_order(partial(read, settings), blocks, device)):
+    for number, (scene, points) in enumerate(map_in_order(read, blocks, device)):
         scenes.append(scene)
         keypoints.append(F.pad(points[:, 1:], (1, 0), value=number))
         progress("Reading marked tissue", number + 1, len(blocks))
 
-    # The gap after each image keeps its last layers from being neighbours of the next image's first.
-    first_layers = [0, *itertools.accumulate(image.shape[0] + max(steps) for image in images)]
-    numbers = {block: number for number, block in enumerate(blocks)}
-    local: dict[bool, list[tuple[float, float, float]]] = {True: [], False: []}
-    for home, point in zip(homes, marks.points.itertuples(), strict=True):
-        if home in numbers:
-            size_nm = images[home.image].pixel_size_nm
-            y_nm, x_nm = (
-                (point.y + 0.5 - home.rows.start) * size_nm,
-                (point.x + 0.5 - home.columns.start) * size_nm,
-            )
-            local[point.is_synapse].append((numbers[home], y_nm, x_nm))
+    starts, numbers = first_layers(images, max(steps)), {block: number for number, block in enumerate(blocks)}
+    local = {
+        point.Index: (
+            numbers[home],
+            px_to_corner_nm(point.y - home.rows.start, images[home.image].pixel_size_nm),
+            px_to_corner_nm(point.x - home.columns.start, images[home.image].pixel_size_nm),
+        )
+        for home, point in zip(homes, marks.points.itertuples(), strict=True)
+        if home in numbers
+    }
+    mark_ids, rejected_ids = (
+        table.index[table.index.isin(local)] for table in (marks.synapses, marks.background)
+    )
     regions = [
-        (first_layers[image] + z, *(edge * images[image].pixel_size_nm for edge in box))
+        (starts[image] + z, *(edge * images[image].pixel_size_nm for edge in box))
         for image, z, *box in marks.regions.itertuples(index=False)
     ]
 
     def tensor(rows: Sequence[object]) -> Tensor:
         return torch.tensor(rows, dtype=torch.float32, device=device)
 
-    material = Material(
+    data = TrainingSet(
         images=images,
         settings=settings,
         stages=stages,
+        backbone=backbone,
         blocks=blocks,
         frames=Frames.of(images, blocks, device),
         scene=Scene(*(_stack(parts) for parts in zip(*scenes, strict=True))),
         keypoints=torch.cat(keypoints),
-        layers=tensor([first_layers[block.image] + block.z for block in blocks]),
+        layers=tensor([starts[block.image] + block.z for block in blocks]),
         layer_steps=tensor([steps[block.image] for block in blocks]),
-        marks=tensor(local[True]).view(-1, 3),
-        rejected=tensor(local[False]).view(-1, 3),
+        marks=tensor([local[id] for id in mark_ids]).view(-1, 3),
+        mark_ids=mark_ids.to_numpy(),
+        rejected=tensor([local[id] for id in rejected_ids]).view(-1, 3),
         regions=tensor(regions).view(-1, 5),
         share_read=share_read,
     )
-    _check_marks_lie_on_tissue(material)
-    if _marks_line_up(material):
-        return material
+    _check_marks_lie_on_tissue(data)
+    if _marks_line_up(data):
+        return data
     settings = settings.changed({"select": {"agreement_weight": 0}})
-    return replace(material, settings=settings, layer_steps=torch.zeros_like(material.layer_steps))
+    return replace(data, settings=settings, layer_steps=torch.zeros_like(data.layer_steps))
 
 
-def _check_marks_lie_on_tissue(material: Material) -> None:
-    astray = material.marks[~material.scene.tissue.at(material.marks)]
+def _check_marks_lie_on_tissue(data: TrainingSet) -> None:
+    astray = data.marks[~data.scene.tissue.at(data.marks)]
     if len(astray):
-        origins, names = material.origins(astray[:1])
-        file, z, y, x = origins[0].round().long().tolist()
+        name, z, y, x = data.locate(astray[:1]).iloc[0]
         raise InputError(
-            f"{names[file]}: {len(astray)} of the marks lie on padding, blank or pure noise, the first at "
-            f"z {z}, y {y}, x {x}; check that layers count from 0, or remove those marks"
+            f"{name}: {len(astray)} of the marks lie on padding, blank or pure noise, the first at "
+            f"z {z}, y {y:.0f}, x {x:.0f}; check that layers count from 0, or remove those marks"
         )
 
 
-def _marks_line_up(material: Material) -> bool:
+def _marks_line_up(data: TrainingSet) -> bool:
     """Whether the marks go on in the next marked layer. A fold alone holds too few synapses to tell."""
-    marks, steps = material.to_global(material.marks), material.steps_of(material.marks)
+    marks, steps = data.to_global(data.marks), data.steps_of(data.marks)
     below = marks + F.pad(steps[:, None], (0, 2))
-    below = below[(steps > 0) & torch.isin(below[:, 0], marks[:, 0]) & material.in_regions(below)]
-    continued = nearest_within(below, marks, material.settings.select.agreement_radius_nm)[0] >= 0
+    below = below[(steps > 0) & torch.isin(below[:, 0], marks[:, 0]) & data.in_regions(below)]
+    continued = nearest_within(below, marks, data.settings.select.agreement_radius_nm).is_found
     return len(below) < MIN_MARKS_TO_JUDGE_ALIGNMENT or float(continued.float().mean()) > CHANCE_CONTINUED
 
 

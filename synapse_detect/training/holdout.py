@@ -1,60 +1,65 @@
 """Detect in a fold that a model has not seen, and judge the detections."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from synapse_detect.model.core import Sites
-from synapse_detect.stages.classify import Neighbours
-from synapse_detect.training.dataset import Material
-from synapse_detect.training.fit import Fit, Fitter
+from synapse_detect.detection.candidates import new_candidates, scored, selected
+from synapse_detect.model import Embedded
+from synapse_detect.training.dataset import TrainingSet
+from synapse_detect.training.fit import Fit
 from synapse_detect.training.folds import Box
 from synapse_detect.training.ranking import Ranking, match
 
 
 class Judged(NamedTuple):
     ranking: Ranking
-    sites: np.ndarray
-    """(d,) index of each detection among the held-out sites."""
+    rows: np.ndarray
+    """(d,) the row of each detection among the held-out candidates."""
     claimed: np.ndarray
-    """(d,) index of its mark in the material, or -1."""
+    """(d,) index of its mark in the training set, or -1."""
 
 
 class HeldOut(NamedTuple):
-    """One fold's candidates and their neighbours: all that is needed to score it at any k."""
+    """One fold's candidates, scored by a model that has not seen it."""
 
-    material: Material
+    data: TrainingSet
+    fit: Fit
     box: Box
-    sites: Sites
-    neighbours: Neighbours
+    embedded: Embedded
+    """Its ids are rows of the fit's candidates."""
+    candidates: dict[int, np.ndarray]
+    """For each k, records of type `CANDIDATE` after selection."""
 
     @classmethod
-    def search(cls, fitter: Fitter, fit: Fit, box: Box, largest_k: int) -> "HeldOut":
-        material, candidates = fitter.material, fit.funnel.candidates
+    def detect(cls, data: TrainingSet, fit: Fit, box: Box, ks: Sequence[int]) -> "HeldOut":
         # Candidates just outside the box compete with those inside, as they would in a whole image.
-        is_near = box.holds(material.to_global(candidates), material.settings.select.distinct_beyond_nm)
-        sites = fit.model.screen(material.scene, candidates[is_near])
-        vectors = fit.model.vectors(material.scene, sites)
-        return cls(material, box, sites, fit.model.neighbours(vectors, largest_k))
+        model, points = fit.model, fit.funnel.candidates
+        near = box.holds(data.to_global(points), data.settings.select.distinct_beyond_nm).nonzero()[:, 0]
+        embedded = model.embed(data.scene, points[near])
+        embedded = embedded._replace(ids=near[embedded.ids])
+        layers = data.to_global(embedded.centres)[:, 0].cpu().numpy()
+        steps = data.steps_of(embedded.centres).cpu().numpy()
+        sweep = scored(model, new_candidates(embedded, data.frames), embedded.vectors, ks)
+        by_k = {
+            k: selected(model, candidates, layers, steps) for k, candidates in zip(ks, sweep, strict=True)
+        }
+        return cls(data, fit, box, embedded, by_k)
 
     def counts(self, global_points: Tensor) -> Tensor:
         """(m,) bool: in this fold, and in tissue where every synapse is marked."""
-        return self.box.holds(global_points) & self.material.in_regions(global_points)
+        return self.box.holds(global_points) & self.data.in_regions(global_points)
 
     def judge(self, k: int) -> Judged:
-        material, settings = self.material, self.material.settings
-        centres, marks = material.to_global(self.sites.centres), material.to_global(material.marks)
-        scores = self.neighbours.scores(k, settings.classify.rule)
-        scores = material.stages.select(
-            centres, scores, material.steps_of(self.sites.points), settings.select
-        )
-        kept = (scores >= 0).nonzero()[:, 0]
-        claimed = torch.from_numpy(match(centres[kept], scores[kept], marks)).to(kept.device)
+        rows = np.flatnonzero(~self.candidates[k]["is_suppressed"])
+        scores = self.candidates[k]["final_score"][rows]
+        centres, marks = map(self.data.to_global, (self.embedded.centres[rows], self.data.marks))
+        claimed = match(centres, torch.from_numpy(scores), marks)
         # A hit belongs to the fold of its mark, even from across the border.
-        is_ours = self.counts(marks)
-        counted = torch.where(claimed >= 0, is_ours[claimed], self.counts(centres[kept]))
-        kept, claimed = kept[counted], claimed[counted].cpu()
-        ranking = Ranking(scores[kept].cpu().numpy(), (claimed >= 0).numpy(), int(is_ours.sum()))
-        return Judged(ranking, kept.cpu().numpy(), claimed.numpy())
+        is_ours = self.counts(marks).cpu().numpy()
+        counted = np.where(claimed >= 0, is_ours[claimed], self.counts(centres).cpu().numpy())
+        ranking = Ranking(scores[counted], claimed[counted] >= 0, int(is_ours.sum()))
+        return Judged(ranking, rows[counted], claimed[counted])

@@ -11,13 +11,11 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
 from synapse_detect.kernels.devices import map_in_order
-from synapse_detect.model.core import Model
-from synapse_detect.model.pretrained import load_trunk_weights
-from synapse_detect.model.resnet import Trunk
+from synapse_detect.model import Model, load_backbone
 from synapse_detect.progress import Progress
 from synapse_detect.stages.chain import Stages
-from synapse_detect.training.dataset import read_material
-from synapse_detect.training.fit import Fitter, TooFewExamples
+from synapse_detect.training.dataset import TrainingSet, read_training_set
+from synapse_detect.training.fit import TooFewExamples, fit_model
 from synapse_detect.training.folds import Box, guard_nm, split
 from synapse_detect.training.holdout import HeldOut
 from synapse_detect.training.ranking import Ranking
@@ -39,18 +37,14 @@ def prepare(
     weights: str | Path | None,
     device: torch.device,
     progress: Progress,
-) -> Fitter:
-    count = int(marks.points["is_synapse"].sum())
+) -> TrainingSet:
+    count = len(marks.synapses)
     if count < MIN_MARKS:
         raise InputError(
             f"too few marks: {count} synapses are marked; mark at least {MIN_MARKS}, better 20 or more"
         )
-    trunk = None
-    if settings.features.kind == "pretrained" and stages.features is None:
-        trunk = Trunk(
-            settings.features, {name: part.to(device) for name, part in load_trunk_weights(weights).items()}
-        )
-    return Fitter(read_material(images, marks, settings, stages, device, progress), trunk)
+    backbone = load_backbone(settings, stages, weights, device)
+    return read_training_set(images, marks, settings, stages, backbone, device, progress)
 
 
 def check_k(k: int, model: Model) -> None:
@@ -62,19 +56,18 @@ def check_k(k: int, model: Model) -> None:
         )
 
 
-def train(fitter: Fitter, progress: Progress) -> Trained:
-    material, settings = fitter.material, fitter.material.settings
-    k = settings.classify.k
-    marks = material.to_global(material.marks)
+def train(data: TrainingSet, progress: Progress) -> Trained:
+    settings, k = data.settings, data.settings.classify.k
+    marks = data.to_global(data.marks)
     boxes = (
         [] if settings.threshold is not None else split(marks, settings.threshold_folds, guard_nm(settings))
     )
 
     def work(box: Box | None) -> Model | Ranking | None:
         if box is None:
-            return fitter.fit().model
+            return fit_model(data).model
         try:
-            return HeldOut.search(fitter, fitter.fit([box]), box, k).judge(k).ranking
+            return HeldOut.detect(data, fit_model(data, [box]), box, [k]).judge(k).ranking
         except TooFewExamples:
             return None
 

@@ -7,6 +7,7 @@ import napari
 import numpy as np
 import pandas as pd
 
+from synapse_detect.geometry.coordinates import edge_to_px
 from synapse_detect.review import Place, Review
 from synapse_detect.viewer.pyramid import Pyramid
 
@@ -80,12 +81,12 @@ class Canvas:
         drawn_z, self._drawn_z = self._drawn_z, None  # Drawing can itself move napari's sliders.
         if drawn_z != self.z:
             self.draw_stages({})
-        points = self.review.marks.points
+        marks = self.review.marks
         tables = {
             "detections": self.review.shown(),
-            "not synapses": points[~points["is_synapse"]],
-            "marks": points[points["is_synapse"]],
-            "current": current.table() if current else points[:0],
+            "not synapses": marks.background,
+            "marks": marks.synapses,
+            "current": current.table() if current else marks.points[:0],
         }
         self.draw_regions()
         for name, table in tables.items():
@@ -98,7 +99,7 @@ class Canvas:
             self.draw(current)
 
     def draw_regions(self, *being_drawn: tuple[float, float, float, float]) -> None:
-        regions = self._on_show(self.review.marks.regions)[["y0", "x0", "y1", "x1"]].to_numpy() - 0.5
+        regions = edge_to_px(self._on_show(self.review.marks.regions)[["y0", "x0", "y1", "x1"]].to_numpy())
         corners = np.array([*regions, *being_drawn]).reshape(-1, 4)[:, [[0, 1], [0, 3], [2, 3], [2, 1]]]
         edges = np.stack([corners, np.roll(corners, -1, 1) - corners], 2).reshape(-1, 2, 2)
         if not self._has("fully marked"):

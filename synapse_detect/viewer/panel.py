@@ -22,9 +22,9 @@ from qtpy.QtWidgets import (
 )
 
 from synapse_detect.errors import InputError
+from synapse_detect.model import Origin
 from synapse_detect.progress import Progress
 from synapse_detect.review import Place, Review
-from synapse_detect.review.history import Origin
 from synapse_detect.viewer.canvas import Canvas
 from synapse_detect.viewer.widgets import Background, Gallery, Message, Text, button, row
 
@@ -147,9 +147,8 @@ class Panel(QWidget):
             review, is_idle = self.review, not self.background.is_busy
             self.chooser.setCurrentIndex(self.canvas.number)
             self.hint.setText(TOOL_HINTS[self.tool])
-            is_synapse = review.marks.points["is_synapse"]
             self.marked.setText(
-                f"Synapses: {is_synapse.sum()}   Not: {(~is_synapse).sum()}   "
+                f"Synapses: {len(review.marks.synapses)}   Not: {len(review.marks.background)}   "
                 f"Fully marked regions: {len(review.marks.regions)}"
             )
             self.slider.blockSignals(True)

@@ -11,9 +11,8 @@ from qtpy.QtGui import QImage, QPixmap
 from qtpy.QtWidgets import QGridLayout, QHBoxLayout, QLabel, QProgressBar, QPushButton, QSizePolicy, QWidget
 
 from synapse_detect.errors import InputError
+from synapse_detect.model import Neighbour, Origin
 from synapse_detect.progress import Progress
-from synapse_detect.review.history import Origin
-from synapse_detect.review.session import Neighbour
 
 PICTURE_SIDE_PX = 96
 

@@ -43,8 +43,7 @@ def images(tmp_path_factory, write_tiff, tissue):
 def small_blocks(detector):
     """With blocks of about 320 px, so that small images have several."""
     settings = detector.settings.changed({"blocks": {"side_nm": 2000}})
-    describer = replace(detector.model.describer, settings=settings)
-    return replace(detector, model=replace(detector.model, describer=describer))
+    return replace(detector, model=replace(detector.model, settings=settings))
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ from synapse_detect import (
     open_images,
     read_marks,
 )
-from synapse_detect.batch.familiarity import UNFAMILIAR_BELOW, are_unfamiliar, example_spacing
+from synapse_detect.batch.familiarity import UNFAMILIAR_BELOW, are_unfamiliar
 from synapse_detect.detection.tiles import plan_tiles
 from synapse_detect.io.files import unescape_cell
 
@@ -135,7 +135,8 @@ def test_detecting_imports_nothing_that_it_does_not_need(model_path, images, tmp
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
-def test_example_spacing_against_a_plain_search(detector):
+def test_example_spacing_against_a_plain_search(detector, monkeypatch):
+    monkeypatch.setattr("synapse_detect.model.core.Trunk", object)
     vectors, places = (
         detector.model.examples.vectors[:, 0].numpy(),
         detector.model.examples.origins[:, 2:].numpy(),
@@ -144,7 +145,7 @@ def test_example_spacing_against_a_plain_search(detector):
         np.linalg.norm(vectors - vector, axis=1)[np.linalg.norm(places - place, axis=1) >= 50].min()
         for vector, place in zip(vectors, places, strict=True)
     ]
-    assert example_spacing(detector.model) == pytest.approx(np.mean(nearest), rel=0.02)
+    assert detector.model.example_spacing() == pytest.approx(np.mean(nearest), rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -162,13 +163,12 @@ def test_a_few_strange_patches_are_no_reason_to_warn(figures, patches, expected)
 
 
 def test_unfamiliar_tissue_gets_a_warning(run_cli, detector, model_path, images, tmp_path, monkeypatch):
-    monkeypatch.setattr("synapse_detect.batch.results.can_judge_familiarity", lambda model: True)
     blocks = detector.score(open_images(images / "stack.tif"))
-    strangeness = np.concatenate([block.candidates["strangeness"] for block in blocks])
-    strangeness = strangeness[strangeness >= 0].mean()
+    candidates = np.concatenate([block.candidates for block in blocks])
+    novelty = candidates["novelty"][candidates["is_measured"]].mean()
     for figure in (0.5, 1.0):
-        spacing = figure * strangeness
-        monkeypatch.setattr("synapse_detect.batch.results.example_spacing", lambda model, s=spacing: s)
+        spacing = figure * novelty
+        monkeypatch.setattr("synapse_detect.model.Model.example_spacing", lambda model, s=spacing: s)
         out = tmp_path / str(figure)
         code, _, err = run_cli("detect", model_path, images / "stack.tif", images / "blank.tif", "-o", out)
         assert (code, "stack.tif is unfamiliar" in err) == (0, figure < 1)

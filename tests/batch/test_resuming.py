@@ -135,7 +135,7 @@ def test_another_threshold_needs_overwrite_but_no_scoring(detector, images, cont
 def test_stale_work_is_not_reused(detector, small_blocks, tissue, write_tiff, tmp_path):
     image, out = write_tiff(tmp_path / "s.tif", tissue[0][:1]), tmp_path / "out"
     own_stage = Stages(smooth=lambda *arguments: smooth(*arguments))
-    swapped = replace(detector.model, describer=replace(detector.model.describer, stages=own_stage))
+    swapped = replace(detector.model, stages=own_stage)
 
     def reused(detector, **options):
         return detect_to_folder(detector, image, out, overwrite=True, **options).reused_pixels

@@ -10,7 +10,7 @@ from synapse_detect.evaluation import nested
 from synapse_detect.evaluation.metrics import concordance
 from synapse_detect.stages.classify import find_neighbours
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
-from synapse_detect.training.fit import Fitter, TooFewExamples
+from synapse_detect.training.fit import TooFewExamples
 from synapse_detect.training.folds import Box
 
 OPTIONS = {"pixel_size_nm": PIXEL_SIZE_NM, "device": "cpu"}
@@ -77,17 +77,17 @@ def test_random_marks_score_low_on_layers_that_repeat_each_other(monkeypatch):
     options = OPTIONS | {"ks": [1], "folds": 3, "section_thickness_nm": 50}
     assert cross_validate(*inputs, **options)["ap"].item() < 0.2
     # The same marks can be learned by heart, so it is the folds that keep the score low.
-    fit = Fitter.fit
-    monkeypatch.setattr(Fitter, "fit", lambda self, hidden: fit(self))
+    fit = nested.fit_model
+    monkeypatch.setattr(nested, "fit_model", lambda data, hidden: fit(data))
     assert cross_validate(*inputs, **options)["ap"].item() > 0.6
 
 
 def test_a_fold_is_chosen_for_only_by_models_and_marks_without_it(tissue, monkeypatch):
     hidden_from, choices, searches = {}, [], []
-    fit, choose = Fitter.fit, nested.choose
+    fit, choose = nested.fit_model, nested.choose
 
-    def spy_on_fit(self, hidden):
-        result = fit(self, hidden)
+    def spy_on_fit(data, hidden):
+        result = fit(data, hidden)
         hidden_from[result.model] = set(hidden)
         return result
 
@@ -99,7 +99,7 @@ def test_a_fold_is_chosen_for_only_by_models_and_marks_without_it(tissue, monkey
         searches.append(arguments[-1])
         return find_neighbours(*arguments)
 
-    monkeypatch.setattr(Fitter, "fit", spy_on_fit)
+    monkeypatch.setattr(nested, "fit_model", spy_on_fit)
     monkeypatch.setattr(nested, "choose", spy_on_choice)
     result = evaluate(*tissue, DISKS, ks=[1, 3, 5], stages=Stages(classify=spy_on_search), **OPTIONS)
     assert len(hidden_from) == 10 and searches.count(5) == 15 and not {1, 3} & set(searches)
@@ -107,7 +107,7 @@ def test_a_fold_is_chosen_for_only_by_models_and_marks_without_it(tissue, monkey
         tested = Box(row.y0_nm, row.x0_nm, row.y1_nm, row.x1_nm)
         assert (row.k, row.threshold) == (choice.k, choice.threshold) and len(trials) == 2
         for trial in trials:
-            (other,) = hidden_from[trial.fit.model] - {trial.held_out.box}
+            (other,) = hidden_from[trial.held_out.fit.model] - {trial.held_out.box}
             assert other == pytest.approx(tested, abs=0.1)
 
 
@@ -128,14 +128,14 @@ def test_a_fixed_threshold_is_kept(tissue):
 
 
 def test_folds_without_a_choice_are_reported(tissue, monkeypatch):
-    fit = Fitter.fit
+    fit = nested.fit_model
 
-    def fit_only_outer(self, hidden):
+    def fit_only_outer(data, hidden):
         if len(hidden) > 1:
             raise TooFewExamples("too few")
-        return fit(self, hidden)
+        return fit(data, hidden)
 
-    monkeypatch.setattr(Fitter, "fit", fit_only_outer)
+    monkeypatch.setattr(nested, "fit_model", fit_only_outer)
     result = evaluate(*tissue, DISKS, folds=3, **OPTIONS)
     assert set(result.tables["folds"]["k"]) == {DISKS.classify.k} and "3 of 3 folds" in result.warnings[-1]
 

@@ -15,7 +15,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from synapse_detect import kernels
-from synapse_detect.kernels import devices, inference, search
+from synapse_detect.kernels import devices, knn
+from synapse_detect.model import network
 from synapse_detect.stages import orient
 
 GPU = torch.device("cuda", 0)
@@ -119,8 +120,8 @@ def gpu(monkeypatch):
             kernels.plain if device_type == "cuda" else real(device_type)
         ),
     )
-    monkeypatch.setattr(inference, "GPU_BATCH_PIXELS", 1 << 16)
+    monkeypatch.setattr(network, "GPU_BATCH_PIXELS", 1 << 16)
     with mode:
         yield mode
-    for remembered in (devices._worker_streams, orient._window, search.search_name):
+    for remembered in (devices._worker_streams, orient._window, knn.search_name):
         remembered.cache_clear()

@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import save_file
 
 from benchmarks.agreement import MIN_AGREEMENT, agreement
-from synapse_detect import Detector, InputError, kernels
-from synapse_detect.detection import tiles
+from synapse_detect import Detector, InputError, kernels, score_detections
+from synapse_detect.detection import scenes, tiles
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 from tests.stages.test_features import ResNet
 
@@ -54,7 +54,9 @@ def test_training_and_detecting_never_mix_devices(
     loaded = Detector.load(tmp_path / "model.safetensors", "cuda")
     assert trained.device == loaded.device == torch.device("cuda", 0)
     found = loaded.detect(image, **SCALE)
-    assert len(marks) / 2 <= len(found) <= 2 * len(marks)
+    truth = pd.DataFrame(marks, columns=["z", "y", "x"]).assign(image="0")
+    assert score_detections(truth, found, pixel_size_nm=PIXEL_SIZE_NM)["f1"] > 0.85
+    assert agreement(found, loaded.to("cpu").detect(image, **SCALE)) > 0.9
     assert loaded.detect(np.zeros((40, 40), np.uint8), **SCALE).empty
 
 
@@ -79,7 +81,7 @@ def test_pixels_go_up_once_little_comes_back_and_small_layers_share_their_waits(
 
 
 def run_out_of_memory_above(layers, monkeypatch):
-    sizes, make_scene = [], tiles.make_scene
+    sizes, make_scene = [], scenes.make_scene
 
     def limited(stored, *rest):
         sizes.append(len(stored.pixels))
@@ -87,7 +89,7 @@ def run_out_of_memory_above(layers, monkeypatch):
             raise torch.OutOfMemoryError
         return make_scene(stored, *rest)
 
-    monkeypatch.setattr(tiles, "make_scene", limited)
+    monkeypatch.setattr(scenes, "make_scene", limited)
     return sizes
 
 
@@ -103,7 +105,7 @@ def test_no_memory_for_one_block_or_for_its_pixels_is_a_clear_error(detector, mo
     def fail(*arguments):
         raise torch.OutOfMemoryError
 
-    for name in ("make_scene", "read_blocks"):
+    for name in ("stacked_scene", "read_blocks"):
         monkeypatch.setattr(tiles, name, fail)
         with pytest.raises(InputError, match="--device cpu"):
             detector.detect(np.zeros((40, 40), np.uint8), **SCALE)

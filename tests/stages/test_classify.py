@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn.datasets import make_moons
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
-from synapse_detect.kernels import search
+from synapse_detect.kernels import knn
 from synapse_detect.stages.classify import condense, find_neighbours
 
 
@@ -13,9 +13,9 @@ from synapse_detect.stages.classify import condense, find_neighbours
 def tensor(request, device, monkeypatch):
     """Moves an array to the device, whose search is set to the one under test."""
     if request.param == "torch":
-        monkeypatch.setattr(search, "search_name", lambda device: "torch")
-        monkeypatch.setattr(search, "TORCH_BATCH_DISTANCES", 100_000)
-    elif search.search_name(torch.empty(0, device=device).device) == "torch":
+        monkeypatch.setattr(knn, "search_name", lambda device: "torch")
+        monkeypatch.setattr(knn, "TORCH_BATCH_DISTANCES", 100_000)
+    elif knn.search_name(torch.empty(0, device=device).device) == "torch":
         pytest.skip(f"FAISS does not serve {device} here")
     return lambda array: torch.tensor(array, dtype=None if array.dtype == bool else torch.float32).to(device)
 
@@ -35,7 +35,7 @@ def crescents(count, seed):
 @pytest.mark.parametrize("k", [1, 9, 500])
 def test_the_search_matches_scikit_learn(tensor, queries, k):
     examples, vectors = gaussians(500, 0)[0], gaussians(queries, 1)[0]
-    found = search.nearest(tensor(vectors), tensor(examples), k).cpu().numpy()
+    found = knn.nearest(tensor(vectors), tensor(examples), k).cpu().numpy()
     distances, _ = NearestNeighbors().fit(examples).kneighbors(vectors, k)
     np.testing.assert_allclose(
         np.linalg.norm(examples[found] - vectors[:, None], axis=2), distances, atol=1e-4
@@ -81,7 +81,7 @@ def test_no_vectors_get_no_scores(tensor):
 def test_k_above_the_number_of_examples_is_refused(tensor):
     examples = tensor(gaussians(4, 0)[0])
     with pytest.raises(ValueError, match="5 neighbours among 4"):
-        search.nearest(examples, examples, 5)
+        knn.nearest(examples, examples, 5)
 
 
 def test_condensing_covers_the_examples_better_than_a_random_choice(tensor):

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from synapse_detect import kernels
 from synapse_detect.config import EncoderSettings, FeatureSettings
-from synapse_detect.model.encoder import Encoder, Lesson
+from synapse_detect.model.encoder_training import LabelledPoints, train_encoder
 from synapse_detect.model.projection import Projection, logistic_regression
 from synapse_detect.model.resnet import Trunk, fold_resnet18
 from synapse_detect.stages.disk import disk_pixels
@@ -77,7 +77,7 @@ def resnet():
 
 def trunk_of(resnet, device, **changes):
     weights = {name: part.to(device) for name, part in fold_resnet18(resnet.state_dict()).items()}
-    return Trunk(FeatureSettings(nm_per_px=NM_PER_PX, pooling_px=5, trim=False, **changes), weights)
+    return Trunk(FeatureSettings(nm_per_px=NM_PER_PX, pooling_px=5, trim=False, **changes)).freeze(weights)
 
 
 def relative_error(result, expected):
@@ -98,14 +98,16 @@ def test_the_trunk_matches_a_plain_resnet(device, resnet, patch_px, views):
 
     patches = patches.to(device)
     trunk = trunk_of(resnet, device, patch_px=patch_px)
-    result = trunk(scene_of(patches), centres(patches), patches.new_zeros(3), views).mean(1)
+    result = trunk.features(scene_of(patches), centres(patches), patches.new_zeros(3), views).mean(1)
     # Wide enough for reduced precision, and far below the difference between two patches.
     assert relative_error(result, expected) < 0.015 < relative_error(expected.roll(1, 0), expected) / 2
 
 
 def test_the_trunk_takes_no_points(device, resnet):
     pixels = noise(1, 9, 9).to(device)
-    assert trunk_of(resnet, device)(scene_of(pixels), pixels.new_zeros(0, 3), pixels.new_zeros(0)).shape == (
+    assert trunk_of(resnet, device).features(
+        scene_of(pixels), pixels.new_zeros(0, 3), pixels.new_zeros(0)
+    ).shape == (
         0,
         8,
         384,
@@ -129,15 +131,19 @@ def test_the_encoder_learns_what_a_spot_is_and_where_its_centre_lies(device):
     pixels = kernels.blur(noise(400, 48, 48).to(device), 1.0) - 3 * spot * has_spot[:, None, None]
     off_nm, angles = (noise(400, 3) * torch.tensor([30, 30, 3])).to(device).split([2, 1], 1)
     points, angles = centres(pixels) + nn.functional.pad(off_nm, (1, 0)), angles[:, 0]
-    lesson = Lesson(points, angles, -off_nm, has_spot, torch.zeros_like(has_spot), ~has_spot)
+    labelled = LabelledPoints(
+        points, angles, -off_nm, has_spot, torch.zeros_like(has_spot), ~has_spot, has_spot
+    )
     settings = EncoderSettings(patch_px=24, nm_per_px=NM_PER_PX, width=8, depth=3, steps=200)
-    encoder = Encoder.fit(scene_of(pixels), Lesson(*(part[:300] for part in lesson)), settings, False, seed=0)
+    encoder = train_encoder(
+        scene_of(pixels), LabelledPoints(*(part[:300] for part in labelled)), settings, False, seed=0
+    )
 
     for views in (1, 8):
-        verdict = encoder(scene_of(pixels), points[300:], angles[300:], views)
+        verdict = encoder.predict(scene_of(pixels), points[300:], angles[300:], views)
         assert ((verdict.log_odds > 0) == has_spot[300:]).float().mean() > 0.95
         assert relative_error(verdict.to_mark_nm[::2], -off_nm[300::2]) < 0.5
-    assert encoder(scene_of(pixels), points[:0], angles[:0]).log_odds.shape == (0,)
+    assert encoder.predict(scene_of(pixels), points[:0], angles[:0]).log_odds.shape == (0,)
 
 
 def two_classes(separation):

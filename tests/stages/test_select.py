@@ -1,3 +1,5 @@
+from math import nan
+
 import pytest
 import torch
 
@@ -24,13 +26,13 @@ def final(device):
     return final
 
 
-@pytest.mark.parametrize(("gap_nm", "left"), [(0, -1), (100, -1), (150, 0.15), (300, 0.6), (301, 0.6)])
+@pytest.mark.parametrize(("gap_nm", "left"), [(0, nan), (100, nan), (150, 0.15), (300, 0.6), (301, 0.6)])
 def test_a_weaker_candidate_fades_as_a_better_one_nears(final, gap_nm, left):
-    assert final([[0, 0, gap_nm, 0.6], [0, 0, 0, 0.9]]) == pytest.approx([left, 0.9])
+    assert final([[0, 0, gap_nm, 0.6], [0, 0, 0, 0.9]]) == pytest.approx([left, 0.9], nan_ok=True)
 
 
 def test_exactly_one_of_equal_candidates_is_kept(final):
-    assert final([[0, 0, x, 0.5] for x in (0, 10, 20)]) == [0.5, -1, -1]
+    assert final([[0, 0, x, 0.5] for x in (0, 10, 20)]) == pytest.approx([0.5, nan, nan], nan_ok=True)
 
 
 def test_layers_are_independent_without_a_step(final):

@@ -29,7 +29,7 @@ _DEFAULTS = {
     "plane": np.nan,  # ImageJ's running number over channels, slices and frames
     "channel": np.nan,
     "frame": np.nan,
-    "corner_px": 0.0,  # 0.5 where y and x count from the corner of the first pixel, not its centre
+    "is_edge": False,  # whether y and x count from the corner of the first pixel, not its centre
 }
 
 

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from synapse_detect.io.marks.columns import Columns
 from synapse_detect.io.marks.entries import Entries, entry_table
 from synapse_detect.io.marks.own_csv import IMAGE_KEYS
@@ -32,6 +30,6 @@ def read_fiji_results(columns: Columns) -> Entries:
     if not {"frame", "ch"} & set(columns.keys):
         table["frame"] = table["channel"] = table["z"]
     # Points have no area and count from the pixel's centre; centroids count from its corner.
-    table["corner_px"] = np.where((table["area"] > 0) | (x_key == "xm"), 0.5, 0.0)
+    table["is_edge"] = (table["area"] > 0) | (x_key == "xm")
     table["image"] = columns.texts("label").str.replace(r":.*", "", regex=True)  # title:ROI:slice
     return Entries(columns.source, columns.item_name, entry_table(table), units="ask")

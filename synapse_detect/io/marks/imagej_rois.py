@@ -86,7 +86,7 @@ def _rows(roi: ImagejRoi) -> list[dict]:
         x, y = (roi.left + roi.right) / 2, (roi.top + roi.bottom) / 2
     else:
         x, y = _centroid(np.asarray(roi.coordinates(), float))
-    return [{"y": y, "x": x, "corner_px": 0.5}]
+    return [{"y": y, "x": x, "is_edge": True}]
 
 
 def _point_rows(roi: ImagejRoi) -> list[dict]:

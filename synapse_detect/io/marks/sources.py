@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.coordinates import px_to_edge
 from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder
 from synapse_detect.io.images import Image
@@ -20,7 +21,7 @@ from synapse_detect.io.marks.formats import MARK_SUFFIXES, read_file
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
 from synapse_detect.io.marks.meanings import with_meanings
 from synapse_detect.io.marks.own_csv import marks_table
-from synapse_detect.io.marks.records import POINT_COLUMNS, REGION_COLUMNS, Marks, marked_layers, tidy
+from synapse_detect.io.marks.records import Marks, marked_layers, tidy_regions
 from synapse_detect.io.marks.tables import read_array, read_frame
 from synapse_detect.io.marks.units import place
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
@@ -109,10 +110,12 @@ def _unnamed_target(entries: Entries, path: Path | None, must_match: bool, finde
 
 def _merge(table: pd.DataFrame, images: Sequence[Image], options: MarkOptions) -> Marks:
     is_region = table["label"] == REGION
-    points = table[~is_region].drop_duplicates(["image", "z", "y", "x"], keep="last")
-    points = tidy(points.assign(is_synapse=points["label"] == SYNAPSE), POINT_COLUMNS)
-    layers = marked_layers(points, images, options.all_layers_marked)
-    return Marks(points, _regions(table[is_region], layers, images) if is_region.any() else layers)
+    place = ["image", "z", "y", "x"]
+    points = table[~is_region].drop_duplicates(place, keep="last").sort_values(place, ignore_index=True)
+    is_synapse = points["label"] == SYNAPSE
+    layers = marked_layers(points[is_synapse], images, options.all_layers_marked)
+    regions = _regions(table[is_region], layers, images) if is_region.any() else layers
+    return Marks.of(points[place].assign(is_synapse=is_synapse), regions)
 
 
 def _regions(boxes: pd.DataFrame, layers: pd.DataFrame, images: Sequence[Image]) -> pd.DataFrame:
@@ -120,12 +123,11 @@ def _regions(boxes: pd.DataFrame, layers: pd.DataFrame, images: Sequence[Image])
     rows = []
     for box in boxes.itertuples():
         limits = images[box.image].shape[1:] * 2
-        edges = np.floor(np.array([box.y, box.x, box.y + box.height, box.x + box.width]) + 0.5).clip(
-            0, limits
-        )
+        corners = np.array([box.y, box.x, box.y + box.height, box.x + box.width])
+        edges = np.floor(px_to_edge(corners)).clip(0, limits)
         if np.isnan(box.z):
             box_layers = layers.loc[layers["image"] == box.image, "z"]
         else:
             box_layers = range(int(box.z), int(box.z + box.depth))
         rows += [(box.image, z, *edges) for z in box_layers if (edges[2:] > edges[:2]).all()]
-    return tidy(pd.DataFrame(rows, columns=list(REGION_COLUMNS)), REGION_COLUMNS)
+    return tidy_regions(rows)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.coordinates import edge_to_px, px_to_edge
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.scale import SAME_LENGTH_TOLERANCE
 from synapse_detect.io.marks.entries import REGION, Entries
@@ -64,7 +65,7 @@ def _in_pixels(entries: Entries, image: Image, options: MarkOptions) -> pd.DataF
         table[["y", "x"]] += np.array(calibration.imagej_origin_yx_px)
     elif units != "px":
         table[lengths] *= _NM_PER_UNIT[units] / image.pixel_size_nm
-    table[["y", "x"]] = table[["y", "x"]].sub(table["corner_px"], axis=0)
+    table[["y", "x"]] = np.where(table[["is_edge"]], edge_to_px(table[["y", "x"]]), table[["y", "x"]])
     return table
 
 
@@ -109,6 +110,6 @@ def _check_within(entries: Entries, table: pd.DataFrame, target: Target, image: 
 def _is_outside(table: pd.DataFrame, height: int, width: int) -> pd.Series:
     """A region need only overlap the image."""
     is_region = table["label"] == REGION
-    last_y = table["y"] + (table["height"] - 1).where(is_region, 0)
-    last_x = table["x"] + (table["width"] - 1).where(is_region, 0)
-    return ~((last_y >= -0.5) & (last_x >= -0.5) & (table["y"] <= height - 0.5) & (table["x"] <= width - 0.5))
+    first = px_to_edge(table[["y", "x"]].to_numpy())
+    last = first + np.where(is_region.to_numpy()[:, None], table[["height", "width"]] - 1, 0)
+    return pd.Series(~((last >= 0) & (first <= (height, width))).all(1), table.index)

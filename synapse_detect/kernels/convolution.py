@@ -1,17 +1,10 @@
-"""Run a network over many patches at the speed of the device."""
+"""Convolve patches at the speed of the device."""
 
 import functools
-from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
-
-from synapse_detect.stages.orient import view_patches
-
-CPU_BATCH_PIXELS = 1 << 17
-GPU_BATCH_PIXELS = 1 << 24
-BATCH_SIZES = 8
 
 
 @functools.cache
@@ -25,12 +18,13 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     )
 
 
-def convolve_grey(patches: Tensor, weight: Tensor, bias: Tensor, padding_px: int = 0) -> Tensor:
+def convolve_grey(patches: Tensor, layer: nn.Conv2d, padding_px: int = 0) -> Tensor:
     """(m, size, size) -> (m, channels, h, w), channels last: a convolution of stride 2 over one channel.
 
     Convolution libraries are slow on one channel, so each two pixels of a row are viewed as two channels.
     They are also slow to pad so few channels.
     """
+    weight, bias = layer.weight, layer.bias
     odd_kernel = weight.shape[3] % 2
     right_px = padding_px + odd_kernel - (patches.shape[2] + odd_kernel) % 2
     if padding_px or right_px:
@@ -38,17 +32,3 @@ def convolve_grey(patches: Tensor, weight: Tensor, bias: Tensor, padding_px: int
     kernel = F.pad(weight[:, 0], (0, 1)) if odd_kernel else weight[:, 0]
     pairs, kernel = (part.unflatten(2, (-1, 2)).permute(0, 3, 1, 2) for part in (patches, kernel))
     return F.conv2d(pairs, kernel, bias, (2, 1))
-
-
-def in_batches(network: Callable[[Tensor], Tensor], patches: Tensor, views: Sequence[int]) -> Tensor:
-    """(m, size, size) -> (m, views, outputs) float32, for `views` as `view_turns` numbers them.
-
-    Batches are padded to a few sizes, because convolution libraries compile a kernel for each new shape.
-    """
-    pixels = CPU_BATCH_PIXELS if patches.device.type == "cpu" else GPU_BATCH_PIXELS
-    step = max(1, pixels // (BATCH_SIZES * len(views) * patches.shape[1] * patches.shape[2]))
-    padding = -len(patches) % step if len(patches) else step
-    padded = F.pad(patches.to(fastest_dtype(patches.device)), (0, 0, 0, 0, 0, padding))
-    batches = padded.split(step * BATCH_SIZES)
-    outputs = [network(view_patches(batch, views).flatten(0, 1)) for batch in batches]
-    return torch.cat(outputs).unflatten(0, (-1, len(views)))[: len(patches)].float()

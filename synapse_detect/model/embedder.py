@@ -1,0 +1,122 @@
+"""From candidates to the vectors that are compared with the examples."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from synapse_detect.config import Settings
+from synapse_detect.geometry.neighbours import gap_to_better
+from synapse_detect.model.encoder import Encoder
+from synapse_detect.model.projection import Projection, affine
+from synapse_detect.model.resnet import Trunk
+from synapse_detect.stages.chain import Stages
+from synapse_detect.stages.disk import disk_pixels
+from synapse_detect.stages.layers import Scene
+from synapse_detect.stages.orient import membrane_angles
+
+
+class Screened(NamedTuple):
+    """Points with the first pass's prediction."""
+
+    points: Tensor
+    angles: Tensor
+    log_odds: Tensor
+    centres: Tensor
+    embedding: Tensor
+
+    def take(self, index: Tensor) -> "Screened":
+        return Screened(*(values[index] for values in self))
+
+
+class Embedded(NamedTuple):
+    """The candidates that the first pass lets through."""
+
+    ids: Tensor
+    """(m,) the row of each among all candidates."""
+    centres: Tensor
+    """(m, 3) where the synapse would be marked."""
+    vectors: Tensor
+    is_measured: Tensor
+    """(m,) false where the vector is only estimated from the first pass."""
+
+
+@dataclass(frozen=True, eq=False)
+class Embedder:
+    settings: Settings
+    stages: Stages
+    first_pass: Encoder | None = None
+    network: Trunk | Encoder | None = None
+    projection: Projection | None = None
+    estimator: Tensor | None = None
+    """The affine map from the first pass's embedding to the vector that full features would give."""
+    refiner: Tensor | None = None
+    """The same from a few views of the trunk, followed by that embedding."""
+    log_odds_gain: float = 0.0
+    passed_log_odds: float = 0.0
+    described_log_odds: float = 0.0
+
+    def screen(self, scene: Scene, points: Tensor, angles: Tensor | None = None, views: int = 0) -> Screened:
+        """The first pass on (m, 3) points, by default with all of its views."""
+        angles = membrane_angles(points, scene.smoothed) if angles is None else angles
+        if self.first_pass is None:
+            return Screened(points, angles, torch.zeros_like(angles), points, points[:, :0])
+        log_odds, to_mark_nm, embedding = self.first_pass.predict(scene, points, angles, views)
+        centres = points + F.pad(to_mark_nm, (1, 0)) if self.settings.first_pass.recentre else points
+        return Screened(points, angles, log_odds, centres, embedding)
+
+    def shortlist(self, scene: Scene, candidates: Tensor) -> tuple[Tensor, Screened]:
+        """The rows that the first pass lets through: one view of all, then more of the better ones."""
+        screened = self.screen(scene, candidates, views=1)
+        if self.first_pass is None:
+            return torch.arange(len(candidates), device=candidates.device), screened
+        ids = (screened.log_odds >= self.passed_log_odds).nonzero()[:, 0]
+        screened = self.screen(scene, candidates[ids], screened.angles[ids])
+        radius_nm = self.settings.first_pass.same_within_nm
+        best = (gap_to_better(screened.centres, screened.log_odds, radius_nm) > radius_nm).nonzero()[:, 0]
+        return ids[best], screened.take(best)
+
+    def embed(self, scene: Scene, candidates: Tensor) -> Embedded:
+        ids, screened = self.shortlist(scene, candidates)
+        if self.estimator is None:
+            return Embedded(ids, screened.centres, self._detection_vectors(scene, screened), ids >= 0)
+        vectors = affine(screened.embedding, self.estimator)
+        is_measured = screened.log_odds >= self.described_log_odds
+        if len(measured := is_measured.nonzero()[:, 0]):
+            vectors[measured] = self._detection_vectors(scene, screened.take(measured))
+        return Embedded(ids, screened.centres, vectors, is_measured)
+
+    @property
+    def uses_disks(self) -> bool:
+        return self.network is None and self.stages.features is None
+
+    def features(self, scene: Scene, screened: Screened, rotation_rad: float = 0.0) -> Tensor:
+        points, angles = screened.points, screened.angles
+        if self.stages.features is not None:
+            return self.stages.features(scene, points, angles)
+        if isinstance(self.network, Trunk):
+            return self.network.features(scene, points, angles).mean(1)
+        if isinstance(self.network, Encoder):
+            return self.network.predict(scene, points, angles).embedding
+        return disk_pixels(scene, points, torch.full_like(angles, rotation_rad), self.settings.features)
+
+    def vectors(self, features: Tensor, screened: Screened) -> Tensor:
+        """The first pass errs differently from the features, so its score is one more dimension."""
+        projected = features if self.projection is None else self.projection(features)
+        return torch.column_stack([projected, screened.log_odds * self.log_odds_gain])
+
+    def example_vectors(self, scene: Scene, screened: Screened, features: Tensor) -> Tensor:
+        """(m, rotations, d). Only disks change with rotation; the other features average over it."""
+        count = self.settings.features.rotations if self.uses_disks else 1
+        turned = [self.features(scene, screened, 2 * math.pi * turn / count) for turn in range(1, count)]
+        return torch.stack([self.vectors(view, screened) for view in (features, *turned)], 1)
+
+    def _detection_vectors(self, scene: Scene, screened: Screened) -> Tensor:
+        """`vectors` of `features`, from fewer views of the trunk where a refiner makes up for the rest."""
+        if self.refiner is None or not isinstance(self.network, Trunk):
+            return self.vectors(self.features(scene, screened), screened)
+        views = self.network.features(scene, screened.points, screened.angles, self.settings.features.views)
+        return affine(torch.cat([views.mean(1), screened.embedding], 1), self.refiner)

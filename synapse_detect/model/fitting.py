@@ -1,0 +1,121 @@
+"""Fit the embedder to labelled points, and choose the examples among them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from synapse_detect.config import FirstPassSettings, Settings
+from synapse_detect.model.embedder import Embedder, Screened
+from synapse_detect.model.encoder_training import LabelledPoints, train_encoder
+from synapse_detect.model.examples import Examples, pictures
+from synapse_detect.model.pretrained import Backbone
+from synapse_detect.model.projection import Projection, discriminant_scores, ridge_regression
+from synapse_detect.stages.classify import condense
+from synapse_detect.stages.label import looks_unmarked
+from synapse_detect.stages.layers import Scene
+
+MIN_BACKGROUND_POOL = 600
+HARD_SHARE_OF_POOL = 0.75
+ESTIMATOR_RIDGE, REFINER_RIDGE = 1e-3, 0.03
+
+
+def fit(
+    scene: Scene,
+    labelled: LabelledPoints,
+    embedder: Embedder,
+    backbone: Backbone | None,
+    locate: Callable[[Tensor], pd.DataFrame],
+) -> tuple[Embedder, Examples]:
+    settings, doubts = embedder.settings, embedder.settings.label.doubt_unmarked
+    if settings.first_pass.enabled:
+        first_pass = train_encoder(scene, labelled, settings.first_pass.encoder, doubts, settings.seed)
+        embedder = replace(embedder, first_pass=first_pass)
+    if backbone is not None:
+        embedder = replace(embedder, network=backbone.trunk)
+    elif settings.features.kind == "learned" and embedder.stages.features is None:
+        network = train_encoder(scene, labelled, settings.features.encoder, doubts, settings.seed + 1)
+        embedder = replace(embedder, network=network)
+
+    log_odds = embedder.screen(scene, labelled.points, labelled.angles, views=1).log_odds
+    at_marks, at_candidates = log_odds[labelled.is_synapse & labelled.is_users], log_odds[~labelled.is_users]
+    passed, described = _cut_offs(at_marks, at_candidates, settings.first_pass)
+    embedder = replace(embedder, passed_log_odds=passed, described_log_odds=described)
+
+    is_certain, synapses = labelled.is_synapse | labelled.is_users, int(labelled.is_synapse.sum())
+    certain = is_certain.nonzero()[:, 0]
+    pool = _background_pool(labelled.is_background & ~is_certain, log_odds, synapses, settings)
+    chosen = torch.cat([certain, pool])
+    screened = embedder.screen(scene, labelled.points[chosen], labelled.angles[chosen])
+    views = (
+        backbone.features(scene, *screened[:2]) if backbone else embedder.features(scene, screened)[:, None]
+    )
+    # Unmarked synapses in the background drag each other's scores down, so the doubt is repeated.
+    for _ in range(2 if doubts and not embedder.uses_disks else 0):
+        is_synapse = labelled.is_synapse[chosen]
+        scores = discriminant_scores(views.mean(1), is_synapse, 10 * settings.features.regularisation)
+        trusted = is_certain[chosen] | ~looks_unmarked(scores[is_synapse], scores)
+        if (trusted & ~is_synapse).sum() >= (~is_synapse).sum() / 2:
+            chosen, views, screened = chosen[trusted], views[trusted], screened.take(trusted)
+
+    is_synapse, features = labelled.is_synapse[chosen], views.mean(1)
+    embedder = _with_projections(embedder, views, screened, is_synapse)
+    wanted = max(round(settings.classify.kept_per_synapse * synapses), MIN_BACKGROUND_POOL // 2)
+    condensed = condense(embedder.vectors(features, screened)[len(certain) :], wanted, settings.seed)
+    kept = torch.cat([torch.arange(len(certain), device=certain.device), len(certain) + condensed])
+    screened, is_synapse = screened.take(kept), is_synapse[kept]
+    marks = screened.points + F.pad(labelled.to_mark_nm[chosen[kept]], (1, 0)) * is_synapse[:, None]
+    origins = locate(marks).assign(is_synapse=is_synapse.tolist())
+    vectors = embedder.example_vectors(scene, screened, features[kept])
+    return embedder, Examples.of(origins, vectors, pictures(scene, screened.points))
+
+
+def _background_pool(is_background: Tensor, log_odds: Tensor, synapses: int, settings: Settings) -> Tensor:
+    """The background that the first pass finds hardest, and a random sample of the rest."""
+    size = max(round(settings.classify.pool_per_synapse * synapses), MIN_BACKGROUND_POOL)
+    members = is_background.nonzero()[:, 0]
+    order = torch.randperm(len(members), generator=torch.Generator().manual_seed(settings.seed))
+    members = members[order.to(members.device)]
+    hardest = log_odds[members].argsort(descending=True, stable=True)[: int(size * HARD_SHARE_OF_POOL)]
+    is_hard = torch.zeros_like(members, dtype=torch.bool).index_fill_(0, hardest, True)
+    return torch.cat([members[is_hard], members[~is_hard]])[:size]
+
+
+def _with_projections(embedder: Embedder, views: Tensor, screened: Screened, is_synapse: Tensor) -> Embedder:
+    """Fit the map from the (m, views, d) features to vectors, and the cheaper maps that stand in for it."""
+    settings, features = embedder.settings, views.mean(1)
+    if not embedder.uses_disks:
+        embedder = replace(embedder, projection=Projection.fit(features, is_synapse, settings.features))
+    if embedder.first_pass is not None:
+        spread = (embedder.vectors(features, screened).var(0).sum() / 2).sqrt()
+        gain = settings.first_pass.weight * spread / screened.log_odds.std().clamp(min=1e-6)
+        embedder = replace(embedder, log_odds_gain=float(gain))
+    vectors = embedder.vectors(features, screened)
+    if embedder.first_pass is not None and not embedder.uses_disks:
+        embedder = replace(embedder, estimator=ridge_regression(screened.embedding, vectors, ESTIMATOR_RIDGE))
+    if (count := settings.features.views) < views.shape[1]:
+        # A patch could as well have lain flipped, so each run of views is one more sample.
+        runs = views.unfold(1, count, count).mean(3)
+        inputs = torch.cat([runs, screened.embedding[:, None].expand(-1, runs.shape[1], -1)], 2).flatten(0, 1)
+        refiner = ridge_regression(inputs, vectors.repeat_interleave(runs.shape[1], 0), REFINER_RIDGE)
+        embedder = replace(embedder, refiner=refiner)
+    return embedder
+
+
+def _cut_offs(at_marks: Tensor, at_candidates: Tensor, settings: FirstPassSettings) -> list[float]:
+    """The log-odds needed to be passed and to be described, from those at training marks and candidates.
+
+    New synapses score lower than those that the encoder learned. How much lower in log-odds depends on the
+    training, so the allowance is made in the number of candidates.
+    """
+    typical = at_marks.quantile(1 - settings.mark_recall)
+    needed = max(int((at_candidates >= typical).sum()), len(at_marks))
+    # The two ends stand for none and all.
+    ranked = F.pad(F.pad(at_candidates.sort(descending=True).values, (1, 0), value=1e9), (0, 1), value=-1e9)
+    return [
+        float(ranked[min(round(needed * share), len(ranked) - 1)])
+        for share in (settings.passed, settings.described)
+    ]

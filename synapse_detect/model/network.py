@@ -1,0 +1,45 @@
+"""What the networks share: weights that are given, and quick passes over many patches."""
+
+import copy
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from synapse_detect.kernels.convolution import fastest_dtype
+from synapse_detect.stages.orient import view_patches
+
+CPU_BATCH_PIXELS = 1 << 17
+GPU_BATCH_PIXELS = 1 << 24
+BATCH_SIZES = 8
+
+
+class PatchNetwork(nn.Module):
+    """(m, size, size) -> (m, outputs). Layers are built on the meta device, and then get their weights."""
+
+    _fast: nn.Module
+
+    def freeze(self, weights: dict[str, Tensor]) -> Self:
+        """Take `weights` for good, with a copy in the device's fastest precision for `infer`."""
+        self.load_state_dict(weights, assign=True)
+        device = next(self.requires_grad_(False).parameters()).device
+        # Not a submodule, so that it stays out of the state.
+        vars(self)["_fast"] = copy.deepcopy(self).to(  # type: ignore[call-overload]
+            device, fastest_dtype(device), memory_format=torch.channels_last
+        )
+        return self
+
+    def infer(self, patches: Tensor, views: Sequence[int]) -> Tensor:
+        """(m, size, size) -> (m, views, outputs) float32, for `views` as `view_turns` numbers them.
+
+        Batches are padded to a few sizes, because convolution libraries compile a kernel for each new shape.
+        """
+        pixels = CPU_BATCH_PIXELS if patches.device.type == "cpu" else GPU_BATCH_PIXELS
+        step = max(1, pixels // (BATCH_SIZES * len(views) * patches.shape[1] * patches.shape[2]))
+        padding = -len(patches) % step if len(patches) else step
+        padded = F.pad(patches.to(fastest_dtype(patches.device)), (0, 0, 0, 0, 0, padding))
+        batches = padded.split(step * BATCH_SIZES)
+        outputs = [self._fast(view_patches(batch, views).flatten(0, 1)) for batch in batches]
+        return torch.cat(outputs).unflatten(0, (-1, len(views)))[: len(patches)].float()
