@@ -111,6 +111,8 @@ class Model:
         self, keep: np.ndarray, origins: pd.DataFrame, embedded: Sequence[Sequence[Tensor]]
     ) -> "Model":
         """With the examples that `keep` picks, and new ones: their origins, and rows of `embed_clicks`."""
+        if keep.all() and origins.empty:
+            return self
         kept = torch.from_numpy(keep).to(self.device)
         old = self.examples.vectors[kept], self.examples.pictures[kept]
         parts = (torch.cat([part, *(row[at][None] for row in embedded)]) for at, part in enumerate(old))

@@ -25,10 +25,8 @@ class PatchNetwork(nn.Module):
         """Take `weights` for good, with a copy in the device's fastest precision for `infer`."""
         self.load_state_dict(weights, assign=True)
         device = next(self.requires_grad_(False).parameters()).device
-        # Not a submodule, so that it stays out of the state.
-        vars(self)["_fast"] = copy.deepcopy(self).to(  # type: ignore[call-overload]
-            device, fastest_dtype(device), memory_format=torch.channels_last
-        )
+        fast = copy.deepcopy(self.to(device)).to(fastest_dtype(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        vars(self)["_fast"] = fast  # Not a submodule, so that it stays out of the state.
         return self
 
     def infer(self, patches: Tensor, views: Sequence[int]) -> Tensor:

@@ -55,7 +55,7 @@ def test_explanations_are_the_nearest_examples_by_brute_force(review, detector):
     scored = next(
         block for block in detector.score(review.images, keep_vectors=True) if block.block.z == place.z
     )
-    y, x = (scored.candidates[name] / PIXEL_SIZE_NM - 0.5 for name in ("y_nm", "x_nm"))
+    y, x = scored.candidates["corner_nm"].T / PIXEL_SIZE_NM - 0.5
     vector = scored.vectors[np.hypot(y - place.y, x - place.x).argmin()]
     examples = detector.model.examples
     distances = np.linalg.norm(examples.vectors[:, 0].numpy() - vector, axis=1)
