@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+from synapse_detect.errors import InputError
 from synapse_detect.io.files import PathLike, reading
-from synapse_detect.io.images import describe_image
+from synapse_detect.io.images.axes import describe_axes
+from synapse_detect.io.images.calibration import pixel_size_nm, section_thickness_nm
+from synapse_detect.io.images.volume import FileVolume, absolute, file_stamp, parse_header
 from synapse_detect.io.model_file import read_model_file
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
 
@@ -37,3 +40,29 @@ def describe_model(path: PathLike) -> dict[str, str]:
         "Threshold": f"{record['threshold']:.2f} ({tuned})",
         "Seed": str(settings["seed"]),
     }
+
+
+def describe_image(path: PathLike, options: ImageOptions = DEFAULT_IMAGE_OPTIONS) -> dict[str, str]:
+    """Facts about one file by their labels. Unclear axes or a missing scale are reported, not raised."""
+    path = Path(path)
+    reader = parse_header(absolute(path), options.series, file_stamp(path))
+    notes = {", with a palette": reader.palette is not None, ", min-is-white": reader.min_is_white_bits}
+    facts = {
+        "format": reader.format_name,
+        "axes": describe_axes(reader),
+        "values": reader.dtype.name + "".join(note for note, applies in notes.items() if applies),
+    }
+    try:
+        volume = FileVolume(path, options)
+        volume.check_is_grey()
+        facts["layers"] = str(volume.shape[0])
+        facts["size"] = f"{volume.shape[2]} px wide, {volume.shape[1]} px high"
+    except InputError as error:
+        facts["layers"] = str(error).replace(f"{path}:", "unclear: the file", 1)
+    try:
+        facts["pixel size"] = f"{pixel_size_nm('unknown', reader.calibration, options):g} nm"
+    except InputError as error:
+        facts["pixel size"] = str(error)
+    thickness_nm = section_thickness_nm(reader.calibration, options)
+    facts["section thickness"] = "unknown" if thickness_nm is None else f"{thickness_nm:g} nm"
+    return facts

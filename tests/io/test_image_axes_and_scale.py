@@ -4,7 +4,8 @@ import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 
-from synapse_detect.io.images import describe_image, open_images
+from synapse_detect.io.describe import describe_image
+from synapse_detect.io.images import open_images
 from synapse_detect.io.options import ImageOptions, MarkOptions
 
 

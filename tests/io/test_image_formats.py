@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from synapse_detect.io.images import describe_image, open_images
+from synapse_detect.io.describe import describe_image
+from synapse_detect.io.images import open_images
 from synapse_detect.io.options import ImageOptions
 
 GIVEN_SIZE = ImageOptions(pixel_size_nm=4.6)

@@ -1,7 +1,6 @@
 """Images of any size, read window by window from TIFF, PNG, MRC, OME-Zarr, arrays and tensors."""
 
-from synapse_detect.io.images.describe import describe_image
 from synapse_detect.io.images.image import Image
 from synapse_detect.io.images.sources import open_images
 
-__all__ = ["Image", "describe_image", "open_images"]
+__all__ = ["Image", "open_images"]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.images.stored import Index, StoredArray
+from synapse_detect.io.images.reader import Index, Reader
 from synapse_detect.io.options import ImageOptions
 
 RGB = slice(0, 3)
@@ -27,22 +27,22 @@ class AxisRoles:
         return "".join(letter for letter, position in kept if letter in "YX" or position == RGB)
 
 
-def long_axes(stored: StoredArray) -> list[int]:
+def long_axes(reader: Reader) -> list[int]:
     """The axes that users see and name: those longer than 1, and Y and X."""
-    return [axis for axis, size in enumerate(stored.shape) if size > 1 or stored.axes[axis] in "YX"]
+    return [axis for axis, size in enumerate(reader.shape) if size > 1 or reader.axes[axis] in "YX"]
 
 
-def describe_axes(stored: StoredArray) -> str:
+def describe_axes(reader: Reader) -> str:
     """Such as "ZYX (20 × 620 × 1024)"."""
-    axes = long_axes(stored)
-    return f"{''.join(stored.axes[a] for a in axes)} ({' × '.join(str(stored.shape[a]) for a in axes)})"
+    axes = long_axes(reader)
+    return f"{''.join(reader.axes[a] for a in axes)} ({' × '.join(str(reader.shape[a]) for a in axes)})"
 
 
-def assign_roles(label: str, stored: StoredArray, options: ImageOptions) -> AxisRoles:
+def assign_roles(label: str, reader: Reader, options: ImageOptions) -> AxisRoles:
     """Raise InputError, naming the option that settles it, unless each axis has one clear role."""
-    letters = _letters(label, stored, options.axes)
-    sizes = {letter: size for letter, size in zip(letters, stored.shape, strict=True) if letter != "-"}
-    found = f"{label}: has the axes {describe_axes(stored)}"
+    letters = _letters(label, reader, options.axes)
+    sizes = {letter: size for letter, size in zip(letters, reader.shape, strict=True) if letter != "-"}
+    found = f"{label}: has the axes {describe_axes(reader)}"
     if "T" in sizes:
         raise InputError(
             f"{found}, and time is not taken for depth; if T is depth pass {_axes_flag(letters, 'T')}, "
@@ -52,7 +52,7 @@ def assign_roles(label: str, stored: StoredArray, options: ImageOptions) -> Axis
         raise InputError(f"{found}, whose meaning is unclear; name them with --axes, as in --axes ZCYX")
 
     channel_axis = "C" if "C" in sizes else "S"
-    channel_count = sizes.get(channel_axis, 1 if stored.palette is None else 3)
+    channel_count = sizes.get(channel_axis, 1 if reader.palette is None else 3)
     if (options.channel is None and "C" in sizes) or (options.channel or 0) >= channel_count:
         if_depth = f", or pass {_axes_flag(letters, 'C')} if C is depth" if set(sizes) == set("CYX") else ""
         raise InputError(f"{found}; pick a channel with --channel 0 to {channel_count - 1}{if_depth}")
@@ -67,13 +67,13 @@ def _axes_flag(letters: str, depth_letter: str) -> str:
     return f"--axes {swapped}"
 
 
-def _letters(label: str, stored: StoredArray, given: str | None) -> str:
+def _letters(label: str, reader: Reader, given: str | None) -> str:
     """A letter for each stored axis, with "-" for those of length 1."""
-    axes = long_axes(stored)
-    letters = {axis: stored.axes[axis] for axis in axes}
+    axes = long_axes(reader)
+    letters = {axis: reader.axes[axis] for axis in axes}
     without_colours = [axis for axis in axes if letters[axis] != "S"]
     if given is not None:
-        for named in (axes, without_colours, range(len(stored.shape))):
+        for named in (axes, without_colours, range(len(reader.shape))):
             if len(named) == len(given):
                 renamed = zip(named, given.upper(), strict=True)
                 letters |= {axis: letter for axis, letter in renamed if axis in letters or letter in "YX"}
@@ -81,10 +81,10 @@ def _letters(label: str, stored: StoredArray, given: str | None) -> str:
         else:
             if len(without_colours) > 2:  # else a single layer in a batch of stacks
                 raise InputError(
-                    f"{label}: has the axes {describe_axes(stored)}; give --axes a letter for each"
+                    f"{label}: has the axes {describe_axes(reader)}; give --axes a letter for each"
                 )
-        moves_plane = any(letters[axis] != stored.axes[axis] for axis in axes if stored.axes[axis] in "YX")
-        if moves_plane and not stored.can_slice_any_axis:
-            raise InputError(f"{label}: has the axes {describe_axes(stored)}; keep Y and X there in --axes")
-    joined = "".join(letters.get(axis, "-") for axis in range(len(stored.shape)))
+        moves_plane = any(letters[axis] != reader.axes[axis] for axis in axes if reader.axes[axis] in "YX")
+        if moves_plane and not reader.can_slice_any_axis:
+            raise InputError(f"{label}: has the axes {describe_axes(reader)}; keep Y and X there in --axes")
+    joined = "".join(letters.get(axis, "-") for axis in range(len(reader.shape)))
     return joined.replace("Q", "Z") if joined.count("Q") == 1 and "Z" not in joined else joined

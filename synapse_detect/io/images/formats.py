@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.images.stored import StoredArray
+from synapse_detect.io.images.reader import Reader
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
 MRC_SUFFIXES = (".mrc", ".mrcs", ".map", ".rec", ".st", ".ali")
@@ -21,23 +21,23 @@ def is_plain_folder(path: Path) -> bool:
     return path.is_dir() and not zarr_metadata(path)
 
 
-def open_stored(path: Path, series_index: int | None) -> StoredArray:
+def open_reader(path: Path, series_index: int | None) -> Reader:
     """Parse the header of `path`."""
     suffix = path.suffix.lower()
     if path.is_dir():
-        from synapse_detect.io.images.ome_zarr import ZarrArray
+        from synapse_detect.io.images.ome_zarr import ZarrReader
 
-        return ZarrArray(path)
+        return ZarrReader(path)
     if suffix in TIFF_SUFFIXES:
-        from synapse_detect.io.images.tiff import TiffArray
+        from synapse_detect.io.images.tiff import TiffReader
 
-        return TiffArray(path, series_index)
+        return TiffReader(path, series_index)
     if suffix in MRC_SUFFIXES:
-        from synapse_detect.io.images.mrc import MrcArray
+        from synapse_detect.io.images.mrc import MrcReader
 
-        return MrcArray(path)
+        return MrcReader(path)
     if suffix == ".png":
-        from synapse_detect.io.images.png import PngArray
+        from synapse_detect.io.images.png import PngReader
 
-        return PngArray(path)
+        return PngReader(path)
     raise InputError(f"{path}: is not a known image type; give TIFF, PNG, MRC or OME-Zarr")

@@ -10,7 +10,7 @@ from math import isclose
 import numpy as np
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.images import scale
+from synapse_detect.io.images.calibration import SAME_LENGTH_TOLERANCE, pixel_size_nm, section_thickness_nm
 from synapse_detect.io.images.volume import Volume
 from synapse_detect.io.options import ImageOptions
 
@@ -40,15 +40,15 @@ class Image:
         first = volumes[0]
         *self.first_layers, layers = accumulate((volume.shape[0] for volume in volumes), initial=0)
         self.shape = (layers, first.shape[1], first.shape[2])
-        self.pixel_size_nm = scale.pixel_size_nm(first.label, first.calibration, options)
-        thicknesses_nm = {scale.section_thickness_nm(volume.calibration, options) for volume in volumes}
+        self.pixel_size_nm = pixel_size_nm(first.label, first.calibration, options)
+        thicknesses_nm = {section_thickness_nm(volume.calibration, options) for volume in volumes}
         self.section_thickness_nm = thicknesses_nm.pop() if len(thicknesses_nm) == 1 else None
         for volume in volumes[1:]:
             self._check_fits(volume)
 
     def _check_fits(self, volume: Volume) -> None:
-        size_nm = scale.pixel_size_nm(volume.label, volume.calibration, self.options)
-        is_same_scale = isclose(size_nm, self.pixel_size_nm, rel_tol=scale.SAME_LENGTH_TOLERANCE)
+        size_nm = pixel_size_nm(volume.label, volume.calibration, self.options)
+        is_same_scale = isclose(size_nm, self.pixel_size_nm, rel_tol=SAME_LENGTH_TOLERANCE)
         if volume.shape[1:] != self.shape[1:] or not is_same_scale:
             raise InputError(
                 f"{volume.label}: is {volume.shape[2]} × {volume.shape[1]} px at {size_nm:g} nm, but "

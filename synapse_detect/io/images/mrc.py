@@ -12,8 +12,7 @@ from mrcfile.mrcinterpreter import MrcInterpreter
 
 from synapse_detect.io.files import damaged
 from synapse_detect.io.images.calibration import Calibration, length_nm
-from synapse_detect.io.images.raw import read_raw_window
-from synapse_detect.io.images.stored import Index, StoredArray
+from synapse_detect.io.images.reader import Index, Reader, read_raw_window
 
 UNSET_VOXEL_SIZE_NM = 0.1  # writers that know no scale leave 1 Å
 IMOD_STAMP = 1146047817
@@ -26,7 +25,7 @@ class _HeaderReader(MrcInterpreter):
         """Skipped: it is not needed, and mrcfile would allocate whatever size the header claims."""
 
 
-class MrcArray(StoredArray):
+class MrcReader(Reader):
     """mrcfile parses the header; the pixels follow it uncompressed."""
 
     format_name = "MRC"

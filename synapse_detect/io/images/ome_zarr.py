@@ -9,13 +9,13 @@ import zarr
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.images.calibration import Calibration, length_nm
-from synapse_detect.io.images.stored import Index, StoredArray, check_block_size
+from synapse_detect.io.images.reader import Index, Reader, check_block_size
 
 _AXES_BEFORE_0_3 = "tczyx"
 _LETTERS_BY_TYPE = {"channel": "C", "time": "T"}
 
 
-class ZarrArray(StoredArray):
+class ZarrReader(Reader):
     """The first level of the first multiscale image."""
 
     format_name = "OME-Zarr"

@@ -10,14 +10,14 @@ from PIL.PngImagePlugin import PngImageFile
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import damaged
 from synapse_detect.io.images.calibration import Calibration, length_nm
-from synapse_detect.io.images.stored import Index, StoredArray, check_block_size
+from synapse_detect.io.images.reader import Index, Reader, check_block_size
 from synapse_detect.io.images.strip_cache import STRIP_CACHE
 
 _END_CHUNK = b"IEND"
 _TAIL_BYTES = 4096
 
 
-class PngArray(StoredArray):
+class PngReader(Reader):
     """Pillow reads the header. libpng decodes the rest, as Pillow would cut 16-bit colour to 8 bits."""
 
     format_name = "PNG"

@@ -12,11 +12,10 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import damaged
-from synapse_detect.io.images.raw import read_raw_window
-from synapse_detect.io.images.stored import Index, StoredArray, check_block_size
+from synapse_detect.io.images.reader import Index, Reader, check_block_size, read_raw_window
 from synapse_detect.io.images.strip_cache import STRIP_CACHE
-from synapse_detect.io.images.tiff_calibration import read_calibration
 from synapse_detect.io.images.tiff_layout import open_tiff, read_layout
+from synapse_detect.io.images.tiff_metadata import read_calibration
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
@@ -99,7 +98,7 @@ def _overlaps(window: slice, block_px: int) -> list[tuple[int, slice, slice]]:
     return overlaps
 
 
-class TiffArray(StoredArray):
+class TiffReader(Reader):
     """The axes across pages, then those within a page."""
 
     def __init__(self, path: Path, series_index: int | None) -> None:

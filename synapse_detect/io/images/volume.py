@@ -11,10 +11,9 @@ import numpy as np
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import damaged, reading
-from synapse_detect.io.images.array import MemoryArray
 from synapse_detect.io.images.axes import RGB, assign_roles, describe_axes
-from synapse_detect.io.images.formats import open_stored
-from synapse_detect.io.images.stored import StoredArray
+from synapse_detect.io.images.formats import open_reader
+from synapse_detect.io.images.reader import ArrayReader, Reader
 from synapse_detect.io.limits import MAX_LAYERS, MAX_SIDE_PX
 from synapse_detect.io.options import ImageOptions
 
@@ -29,22 +28,22 @@ class Volume(ABC):
 
     def __init__(self, label: str, options: ImageOptions) -> None:
         self.label = label
-        stored = self.stored()
-        if len(stored.shape) < 2 or len(stored.axes) != len(stored.shape) or min(stored.shape) < 1:
-            raise InputError(f"{label}: has the shape {stored.shape}; give a 2D image or a stack of them")
-        if stored.dtype.kind not in "buif":
-            raise InputError(f"{label}: holds {stored.dtype} values; give integers or real numbers")
-        self._roles = assign_roles(label, stored, options)
-        sizes = dict(zip(self._roles.letters, stored.shape, strict=True))
+        reader = self.reader()
+        if len(reader.shape) < 2 or len(reader.axes) != len(reader.shape) or min(reader.shape) < 1:
+            raise InputError(f"{label}: has the shape {reader.shape}; give a 2D image or a stack of them")
+        if reader.dtype.kind not in "buif":
+            raise InputError(f"{label}: holds {reader.dtype} values; give integers or real numbers")
+        self._roles = assign_roles(label, reader, options)
+        sizes = dict(zip(self._roles.letters, reader.shape, strict=True))
         self.shape = (sizes.get("Z", 1), sizes["Y"], sizes["X"])
         if self.shape[0] > MAX_LAYERS or max(self.shape[1:]) > MAX_SIDE_PX:
             limit = f"{MAX_LAYERS:,} layers of {MAX_SIDE_PX:,} px a side"
-            raise damaged(label, f"claims the axes {describe_axes(stored)}, above the limit of {limit}")
-        self.calibration = stored.calibration
+            raise damaged(label, f"claims the axes {describe_axes(reader)}, above the limit of {limit}")
+        self.calibration = reader.calibration
         self._palette_colour = RGB if options.channel is None or "C" in sizes else options.channel
 
     @abstractmethod
-    def stored(self) -> StoredArray:
+    def reader(self) -> Reader:
         """The reader."""
 
     @abstractmethod
@@ -54,40 +53,40 @@ class Volume(ABC):
     def read_values(self, z: int, rows: slice, columns: slice) -> np.ndarray:
         """The stored numbers, as (rows, columns) or (rows, columns, 3), before any palette or inversion."""
         with reading(self.label, "an image"):
-            values = self.stored().read(self._roles.index(z, rows, columns))
+            values = self.reader().read(self._roles.index(z, rows, columns))
         axes = self._roles.window_axes()
         return values.transpose([axes.index(letter) for letter in "YXS" if letter in axes])
 
     def read(self, z: int, rows: slice, columns: slice) -> np.ndarray:
         """Grey values as a viewer shows them, in native byte order."""
-        stored = self.stored()
+        reader = self.reader()
         pixels = self.read_values(z, rows, columns)
-        if stored.palette is not None:
-            is_grey = (stored.palette == stored.palette[:, :1]).all()
-            pixels = stored.palette[:, 0 if is_grey else self._palette_colour].take(pixels, 0, mode="clip")
+        if reader.palette is not None:
+            is_grey = (reader.palette == reader.palette[:, :1]).all()
+            pixels = reader.palette[:, 0 if is_grey else self._palette_colour].take(pixels, 0, mode="clip")
         if pixels.ndim == 3:
             pixels = self._grey_of(pixels)
-        if stored.min_is_white_bits is not None:
-            pixels = _inverted(pixels, stored.min_is_white_bits)
+        if reader.min_is_white_bits is not None:
+            pixels = _inverted(pixels, reader.min_is_white_bits)
         if pixels.dtype == bool:
             pixels = pixels * np.uint8(255)
         return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
 
     def imagej_depth(self) -> tuple[str, int]:
         """The ImageJ axis (C, Z or T) that the layers lie along, and how many ImageJ planes each spans."""
-        stored = self.stored()
+        reader = self.reader()
         depth_axis = self._roles.letters.find("Z")
-        letter = stored.axes[depth_axis] if depth_axis >= 0 and stored.axes[depth_axis] in "CT" else "Z"
+        letter = reader.axes[depth_axis] if depth_axis >= 0 and reader.axes[depth_axis] in "CT" else "Z"
         faster_letters = "CZT".partition(letter)[0]
         return letter, prod(
             size
-            for axis, (name, size) in enumerate(zip(stored.axes, stored.shape, strict=True))
+            for axis, (name, size) in enumerate(zip(reader.axes, reader.shape, strict=True))
             if name in faster_letters or (name == "Q" and axis > depth_axis)
         )
 
     def check_is_grey(self) -> None:
         """Try the middle of a file that can hold colour, so that most are refused before any work."""
-        if "S" in self._roles.window_axes() or self.stored().palette is not None:
+        if "S" in self._roles.window_axes() or self.reader().palette is not None:
             self.read(0, *(slice(n // 2, min(n // 2 + COLOUR_PROBE_PX, n)) for n in self.shape[1:]))
 
     def _grey_of(self, rgb: np.ndarray) -> np.ndarray:
@@ -117,7 +116,7 @@ class FileVolume(Volume):
         self._stamp = file_stamp(self.path)
         super().__init__(str(path), options)
 
-    def stored(self) -> StoredArray:
+    def reader(self) -> Reader:
         if file_stamp(self.path) != self._stamp:
             raise InputError(f"{self.label}: changed while it was being read; run again once it is complete")
         return parse_header(self.path, self._series_index, self._stamp)
@@ -132,14 +131,14 @@ class ArrayVolume(Volume):
     """Pickles with its pixels."""
 
     def __init__(self, name: str, array: Any, options: ImageOptions) -> None:
-        self._stored = MemoryArray(array)
+        self._reader = ArrayReader(array)
         super().__init__(f"array {name}", options)
 
-    def stored(self) -> StoredArray:
-        return self._stored
+    def reader(self) -> Reader:
+        return self._reader
 
     def identity(self) -> str:
-        return self._stored.content_hash()
+        return self._reader.content_hash()
 
 
 def absolute(path: Path) -> Path:
@@ -157,7 +156,7 @@ def file_stamp(path: Path) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=PARSED_HEADERS_KEPT)
-def parse_header(path: Path, series_index: int | None, stamp: tuple[int, int]) -> StoredArray:
+def parse_header(path: Path, series_index: int | None, stamp: tuple[int, int]) -> Reader:
     """The reader of `path`. `stamp` keeps a changed file from being read by its old header."""
     with reading(path, "an image"):
-        return open_stored(path, series_index)
+        return open_reader(path, series_index)

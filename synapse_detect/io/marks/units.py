@@ -7,7 +7,7 @@ import pandas as pd
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.images import Image
-from synapse_detect.io.images.scale import SAME_LENGTH_TOLERANCE
+from synapse_detect.io.images.calibration import SAME_LENGTH_TOLERANCE
 from synapse_detect.io.marks.entries import REGION, Entries
 from synapse_detect.io.marks.image_lookup import Target
 from synapse_detect.io.options import MarkOptions

@@ -1,0 +1,90 @@
+"""What every format's reader offers: the pixels as stored, and what the file says about them."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from synapse_detect.errors import InputError
+from synapse_detect.io.arrays import to_numpy
+from synapse_detect.io.images.calibration import Calibration
+from synapse_detect.io.limits import MAX_DECODED_BLOCK_BYTES
+
+Index = tuple[int | slice, ...]
+MAX_COLOURS = 4
+
+
+class Reader(ABC):
+    """An n-dimensional array in a file. It keeps no file open, so threads can share it."""
+
+    format_name: str
+    axes: str  # Z, Y, X, C, T, S for the colours of a pixel, Q for unnamed, others as in tifffile
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    calibration = Calibration()
+    palette: np.ndarray | None = None  # (values, 3)
+    min_is_white_bits: int | None = None  # the bit depth, if zero is white
+    can_slice_any_axis = False
+
+    @abstractmethod
+    def read(self, index: Index) -> np.ndarray:
+        """The array at `index`: slices within bounds and not empty for Y and X, else integers.
+
+        The index of an S axis may be a slice too.
+        """
+
+
+class ArrayReader(Reader):
+    """The caller's array or tensor. It stays on its device, and only the windows that are read are copied."""
+
+    format_name = "array"
+    can_slice_any_axis = True
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self.shape = tuple(array.shape)
+        self.dtype = to_numpy(array[(slice(0, 0),) * array.ndim]).dtype
+        has_colours_last = array.ndim == 3 and self.shape[-1] <= MAX_COLOURS < self.shape[0]
+        self.axes = "YXS" if has_colours_last else "Q" * (array.ndim - 2) + "YX"
+
+    def read(self, index: Index) -> np.ndarray:
+        return to_numpy(self._array[index])
+
+    def content_hash(self) -> str:
+        """A hash of every pixel, since an array has no modification time."""
+        digest = hashlib.sha256(repr((self.shape, self.dtype)).encode())
+        for part in self._array if len(self.shape) > 2 else [self._array]:
+            digest.update(np.ascontiguousarray(to_numpy(part)).data)
+        return digest.hexdigest()
+
+
+def check_block_size(path: Path, block_name: str, size_bytes: int) -> None:
+    """Refuse a file whose smallest decodable part would not fit in memory."""
+    if size_bytes > MAX_DECODED_BLOCK_BYTES:
+        raise InputError(
+            f"{path}: one {block_name} claims {size_bytes / 2**30:,.1f} GiB, above the limit of "
+            f"{MAX_DECODED_BLOCK_BYTES >> 30} GiB; if that is its true size, save it as a tiled TIFF"
+        )
+
+
+def read_raw_window(
+    path: Path, offset_bytes: int, dtype: np.dtype, row_shape: tuple[int, ...], rows: slice, columns: slice
+) -> np.ndarray:
+    """Read from the uncompressed plane at `offset_bytes`, with rows of shape (width,) or (width, samples).
+
+    No memory map: its pages would count as resident, and a file that is cut off under it kills the process.
+    """
+    window = np.empty((rows.stop - rows.start, columns.stop - columns.start, *row_shape[1:]), dtype)
+    pixel_bytes = window.strides[1]
+    row_bytes = row_shape[0] * pixel_bytes
+    start_bytes = offset_bytes + rows.start * row_bytes + columns.start * pixel_bytes
+    is_one_run = window.shape[1] == row_shape[0]
+    runs = window.view(np.uint8).reshape(1 if is_one_run else len(window), -1)
+    with path.open("rb") as file:
+        for row, run in enumerate(runs):
+            file.seek(start_bytes + row * row_bytes)
+            if file.readinto(run.data) < run.size:
+                raise EOFError("the pixels end early")
+    return window
