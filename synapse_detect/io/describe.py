@@ -6,7 +6,8 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.files import PathLike, reading
 from synapse_detect.io.images.axes import describe_axes
 from synapse_detect.io.images.calibration import pixel_size_nm, section_thickness_nm
-from synapse_detect.io.images.volume import FileVolume, absolute, file_stamp, parse_header
+from synapse_detect.io.images.formats import format_of
+from synapse_detect.io.images.volume import FileVolume, file_stamp, parse_header, source_of
 from synapse_detect.io.model_file import read_model_file
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
 
@@ -45,13 +46,15 @@ def describe_model(path: PathLike) -> dict[str, str]:
 def describe_image(path: PathLike, options: ImageOptions = DEFAULT_IMAGE_OPTIONS) -> dict[str, str]:
     """Facts about one file by their labels. Unclear axes or a missing scale are reported, not raised."""
     path = Path(path)
-    reader = parse_header(absolute(path), options.series, file_stamp(path))
+    reader = parse_header(source_of(path, options), file_stamp(path))
     notes = {", with a palette": reader.palette is not None, ", min-is-white": reader.min_is_white_bits}
     facts = {
-        "format": reader.format_name,
+        "format": reader.variant or format_of(path).name,
         "axes": describe_axes(reader),
         "values": reader.dtype.name + "".join(note for note, applies in notes.items() if applies),
     }
+    if reader.level_count > 1:
+        facts["level"] = f"{options.level or 0}, of 0 to {reader.level_count - 1}"
     try:
         volume = FileVolume(path, options)
         volume.check_is_grey()

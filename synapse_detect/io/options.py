@@ -20,6 +20,8 @@ class ImageOptions:
         axes: One letter of ZYXCT per stored axis, slowest first, such as "ZYX".
         channel: The 0-based channel or colour to read.
         series: The 0-based image to read from a TIFF that holds several.
+        dataset: The path of the image within a Zarr group, such as "volumes/raw".
+        level: The resolution level of a pyramid; 0, the finest, by default. Coordinates are its pixels.
     """
 
     pixel_size_nm: float | None = None
@@ -28,6 +30,8 @@ class ImageOptions:
     axes: str | None = None
     channel: int | None = None
     series: int | None = None
+    dataset: str | None = None
+    level: int | None = None
 
     def __post_init__(self) -> None:
         lengths = {"--pixel-size-nm": self.pixel_size_nm, "--section-thickness-nm": self.section_thickness_nm}

@@ -2,7 +2,6 @@
 
 import warnings
 from math import prod
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +11,7 @@ from mrcfile.mrcinterpreter import MrcInterpreter
 
 from synapse_detect.io.files import damaged
 from synapse_detect.io.images.calibration import Calibration, length_nm
-from synapse_detect.io.images.reader import Index, Reader, read_raw_window
+from synapse_detect.io.images.reader import Index, Reader, Source, read_raw_window
 
 UNSET_VOXEL_SIZE_NM = 0.1  # writers that know no scale leave 1 Å
 IMOD_STAMP = 1146047817
@@ -28,10 +27,8 @@ class _HeaderReader(MrcInterpreter):
 class MrcReader(Reader):
     """mrcfile parses the header; the pixels follow it uncompressed."""
 
-    format_name = "MRC"
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, source: Source) -> None:
+        self._path = path = source.path
         # Permissive, because microscopes often leave out the map ID and the machine stamp.
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             header = _HeaderReader(file, permissive=True, header_only=True).header

@@ -1,7 +1,6 @@
 """PNG, which can only be decoded whole."""
 
 from math import prod
-from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -10,7 +9,7 @@ from PIL.PngImagePlugin import PngImageFile
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import damaged
 from synapse_detect.io.images.calibration import Calibration, length_nm
-from synapse_detect.io.images.reader import Index, Reader, check_block_size
+from synapse_detect.io.images.reader import Index, Reader, Source, check_block_size
 from synapse_detect.io.images.strip_cache import STRIP_CACHE
 
 _END_CHUNK = b"IEND"
@@ -20,10 +19,8 @@ _TAIL_BYTES = 4096
 class PngReader(Reader):
     """Pillow reads the header. libpng decodes the rest, as Pillow would cut 16-bit colour to 8 bits."""
 
-    format_name = "PNG"
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, source: Source) -> None:
+        self._path = path = source.path
         with PngImageFile(path) as png:
             if png.is_animated:
                 raise InputError(f"{path}: is an animated PNG; save the layers as a TIFF stack")

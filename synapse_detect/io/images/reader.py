@@ -1,9 +1,10 @@
-"""What every format's reader offers: the pixels as stored, and what the file says about them."""
+"""What every format's reader is given and offers: the pixels as stored, and what the file says of them."""
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,19 +14,36 @@ from synapse_detect.io.images.calibration import Calibration
 from synapse_detect.io.limits import MAX_DECODED_BLOCK_BYTES
 
 Index = tuple[int | slice, ...]
+Level = TypeVar("Level")
 MAX_COLOURS = 4
+
+
+class Source(NamedTuple):
+    """A file or store, and the part of it to read, as in ImageOptions."""
+
+    path: Path
+    series: int | None = None
+    dataset: str | None = None
+    level: int | None = None
+
+    def pick_level(self, levels: Sequence[Level]) -> Level:
+        if (self.level or 0) not in range(len(levels)):
+            fix = f"choose --level 0 to {len(levels) - 1}" if len(levels) > 1 else "leave out --level"
+            raise InputError(f"{self.path}: has no resolution level {self.level}; {fix}")
+        return levels[self.level or 0]
 
 
 class Reader(ABC):
     """An n-dimensional array in a file. It keeps no file open, so threads can share it."""
 
-    format_name: str
+    variant: str | None = None  # a more exact name than the format's
     axes: str  # Z, Y, X, C, T, S for the colours of a pixel, Q for unnamed, others as in tifffile
     shape: tuple[int, ...]
     dtype: np.dtype
     calibration = Calibration()
     palette: np.ndarray | None = None  # (values, 3)
     min_is_white_bits: int | None = None  # the bit depth, if zero is white
+    level_count = 1
     can_slice_any_axis = False
 
     @abstractmethod
@@ -39,7 +57,6 @@ class Reader(ABC):
 class ArrayReader(Reader):
     """The caller's array or tensor. It stays on its device, and only the windows that are read are copied."""
 
-    format_name = "array"
     can_slice_any_axis = True
 
     def __init__(self, array: Any) -> None:

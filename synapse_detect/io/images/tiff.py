@@ -12,10 +12,10 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import damaged
-from synapse_detect.io.images.reader import Index, Reader, check_block_size, read_raw_window
+from synapse_detect.io.images.reader import Index, Reader, Source, check_block_size, read_raw_window
 from synapse_detect.io.images.strip_cache import STRIP_CACHE
 from synapse_detect.io.images.tiff_layout import open_tiff, read_layout
-from synapse_detect.io.images.tiff_metadata import read_calibration
+from synapse_detect.io.images.tiff_metadata import level_calibration
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
@@ -101,16 +101,17 @@ def _overlaps(window: slice, block_px: int) -> list[tuple[int, slice, slice]]:
 class TiffReader(Reader):
     """The axes across pages, then those within a page."""
 
-    def __init__(self, path: Path, series_index: int | None) -> None:
-        with open_tiff(path) as tiff:
-            layout = read_layout(path, tiff, series_index)
+    def __init__(self, source: Source) -> None:
+        with open_tiff(path := source.path) as tiff:
+            layout = read_layout(source, tiff)
             keyframe = cast(tifffile.TiffPage, layout.pages[0].keyframe)
             self._repeats = prod(layout.shape) // len(layout.pages)
             self._pages = [TiffPlanes(path, page, self._repeats) for page in layout.pages]
-            self.calibration = read_calibration(tiff, keyframe, layout.ome_pixels)
+            self.calibration = level_calibration(tiff, layout.levels[0], keyframe, layout.ome_pixels)
             self._read_photometry(path, keyframe, tiff.is_imagej)
-            self.format_name = "OME-TIFF" if tiff.is_ome else "ImageJ TIFF" if tiff.is_imagej else "TIFF"
+            self.variant = "OME-TIFF" if tiff.is_ome else "ImageJ TIFF" if tiff.is_imagej else None
         self.dtype = np.dtype(keyframe.dtype)
+        self.level_count = len(layout.levels)
         self._outer_shape = layout.shape
         self._page_axes = keyframe.axes
         self._planes_per_page = keyframe.shaped[0]

@@ -15,6 +15,7 @@ from defusedxml import ElementTree
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import damaged
+from synapse_detect.io.images.reader import Source
 from synapse_detect.io.limits import MAX_LAYERS
 
 MIN_PREVIEW_REDUCTION = 3.9  # in area: half the side, rounded up
@@ -27,7 +28,8 @@ class TiffLayout:
     pages: list[tifffile.TiffPage | tifffile.TiffFrame]
     axes: str
     shape: tuple[int, ...]
-    ome_pixels: Element | None = None
+    levels: list[tifffile.TiffPage]  # the first page of each resolution level, finest first
+    ome_pixels: Element | None
 
 
 @contextmanager
@@ -46,12 +48,13 @@ def open_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
         tifffile.logger().removeFilter(is_from_another_thread)
 
 
-def read_layout(path: Path, tiff: tifffile.TiffFile, series_index: int | None) -> TiffLayout:
-    """Find the full-resolution image. tifffile reads what it can of a cut-off file, so check for that."""
+def read_layout(source: Source, tiff: tifffile.TiffFile) -> TiffLayout:
+    """Find the image. tifffile reads what it can of a cut-off file, so check for that."""
+    path, series_index = source.path, source.series
     _check_page_chain(path, tiff)
     ome_images = _ome_pixels(path, tiff)
     if ome_images and _continues_in_other_files(ome_images[0]):
-        return _part_of_ome_set(path, tiff, ome_images[0])
+        return _part_of_ome_set(source, tiff, ome_images[0])
     all_series = tiff.series
     kinds = {"imagej": tiff.is_imagej, "ome": bool(ome_images), "shaped": tiff.is_shaped}
     if any(kinds.values()) and not kinds.get(all_series[0].kind):
@@ -60,14 +63,14 @@ def read_layout(path: Path, tiff: tifffile.TiffFile, series_index: int | None) -
     candidates = _without_previews(all_series)
     if series_index is None and len(candidates) > 1 and not ome_images and _are_layers(candidates):
         pages = [page for series in candidates for page in series.pages if page is not None]
-        return _unnamed_stack(sorted(pages, key=lambda page: page.treeindex))
+        return _unnamed_stack(source, sorted(pages, key=lambda page: page.treeindex))
     if (series_index is None and len(candidates) > 1) or (series_index or 0) >= len(candidates):
         raise InputError(
             f"{path}: holds {len(candidates)} separate image(s); "
             f"choose one with --series 0 to {len(candidates) - 1}"
         )
     series = candidates[series_index or 0]
-    return _series_layout(path, series, ome_images[all_series.index(series)] if ome_images else None)
+    return _series_layout(source, series, ome_images[all_series.index(series)] if ome_images else None)
 
 
 def _check_page_chain(path: Path, tiff: tifffile.TiffFile) -> None:
@@ -93,12 +96,12 @@ def _continues_in_other_files(pixels: Element) -> bool:
     return len({uuid.text for uuid in pixels.iterfind("{*}TiffData/{*}UUID")}) > 1
 
 
-def _part_of_ome_set(path: Path, tiff: tifffile.TiffFile, pixels: Element) -> TiffLayout:
+def _part_of_ome_set(source: Source, tiff: tifffile.TiffFile, pixels: Element) -> TiffLayout:
     if any(int(pixels.get(f"Size{axis}", 1)) > 1 for axis in "CT") and len(tiff.pages) > 1:
         raise InputError(
-            f"{path}: is part of an OME-TIFF set with channels or time points; save the set as one file"
+            f"{source.path}: is part of an OME-TIFF set with channels or time points; save it as one file"
         )
-    return _unnamed_stack(list(tiff.pages), pixels)
+    return _unnamed_stack(source, list(tiff.pages), pixels)
 
 
 def _without_previews(all_series: list[tifffile.TiffPageSeries]) -> list[tifffile.TiffPageSeries]:
@@ -119,11 +122,16 @@ def _are_layers(all_series: list[tifffile.TiffPageSeries]) -> bool:
     )
 
 
-def _unnamed_stack(pages: list, ome_pixels: Element | None = None) -> TiffLayout:
-    return TiffLayout(pages, "Q", (len(pages),), ome_pixels)
+def _unnamed_stack(source: Source, pages: list, ome_pixels: Element | None = None) -> TiffLayout:
+    """Pages that tifffile does not join. Each lists its own coarser levels."""
+    levels = [pages[0].keyframe, *(pages[0].pages or ())]
+    if level := source.pick_level(range(len(levels))):
+        pages = [page.pages[level - 1] for page in pages]
+    return TiffLayout(pages, "Q", (len(pages),), levels, ome_pixels)
 
 
-def _series_layout(path: Path, series: tifffile.TiffPageSeries, ome_pixels: Element | None) -> TiffLayout:
+def _series_layout(source: Source, finest: tifffile.TiffPageSeries, ome_pixels: Element | None) -> TiffLayout:
+    series = source.pick_level(finest.levels)
     keyframe = series.keyframe
     page_count = series.size // keyframe.size
     # The series' trailing axes are those within a page; either side may leave out axes of length 1.
@@ -134,5 +142,6 @@ def _series_layout(path: Path, series: tifffile.TiffPageSeries, ome_pixels: Elem
     pages = [series[0]] if is_contiguous else list(series)
     present = [page for page in pages if page is not None]
     if prod(shape) != page_count or (len(present) != page_count and not is_contiguous):
-        raise damaged(path, f"has {len(present)} pages, but its description lists {page_count}")
-    return TiffLayout(present, "".join(axis for axis, _ in outer).replace("I", "Q"), shape, ome_pixels)
+        raise damaged(source.path, f"has {len(present)} pages, but its description lists {page_count}")
+    axes = "".join(axis for axis, _ in outer).replace("I", "Q")
+    return TiffLayout(present, axes, shape, [level.keyframe for level in finest.levels], ome_pixels)

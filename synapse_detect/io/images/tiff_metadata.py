@@ -1,6 +1,7 @@
 """The scale of a TIFF, from whichever program's metadata it has."""
 
 import re
+from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 import tifffile
@@ -11,9 +12,26 @@ IMAGEJ_DEFAULT_SPACING = 1.0
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 
 
-def read_calibration(
-    tiff: tifffile.TiffFile, page: tifffile.TiffPage, ome_pixels: Element | None
+def level_calibration(
+    tiff: tifffile.TiffFile, finest: tifffile.TiffPage, level: tifffile.TiffPage, ome_pixels: Element | None
 ) -> Calibration:
+    """Scaled from the finest level's, because writers copy or omit the tags of the others."""
+    stated = _calibration(tiff, finest, ome_pixels)
+    return replace(
+        stated,
+        pixel_height_nm=_coarser(stated.pixel_height_nm, finest.imagelength, level.imagelength),
+        pixel_width_nm=_coarser(stated.pixel_width_nm, finest.imagewidth, level.imagewidth),
+    )
+
+
+def _coarser(size_nm: float | None, finest_px: int, level_px: int) -> float | None:
+    """A whole factor is taken where one fits, as the level's side has been rounded."""
+    factor = round(finest_px / level_px)
+    is_whole = abs(finest_px - factor * level_px) < factor
+    return size_nm and length_nm(size_nm * (factor if is_whole else finest_px / level_px), "nm")
+
+
+def _calibration(tiff: tifffile.TiffFile, page: tifffile.TiffPage, ome_pixels: Element | None) -> Calibration:
     """The most specific metadata wins: microscopes leave a screen's resolution in the standard tags."""
     if ome_pixels is not None and "PhysicalSizeX" in ome_pixels.attrib:
         height_nm, width_nm, step_nm = (

@@ -13,7 +13,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.files import damaged, reading
 from synapse_detect.io.images.axes import RGB, assign_roles, describe_axes
 from synapse_detect.io.images.formats import open_reader
-from synapse_detect.io.images.reader import ArrayReader, Reader
+from synapse_detect.io.images.reader import ArrayReader, Reader, Source
 from synapse_detect.io.limits import MAX_LAYERS, MAX_SIDE_PX
 from synapse_detect.io.options import ImageOptions
 
@@ -112,14 +112,14 @@ class FileVolume(Volume):
 
     def __init__(self, path: Path, options: ImageOptions) -> None:
         self.path = absolute(path)
-        self._series_index = options.series
+        self._source = source_of(path, options)
         self._stamp = file_stamp(self.path)
         super().__init__(str(path), options)
 
     def reader(self) -> Reader:
         if file_stamp(self.path) != self._stamp:
             raise InputError(f"{self.label}: changed while it was being read; run again once it is complete")
-        return parse_header(self.path, self._series_index, self._stamp)
+        return parse_header(self._source, self._stamp)
 
     def identity(self) -> str:
         # Rewriting a chunk leaves the store's own folder untouched, but not the chunk's folder.
@@ -131,6 +131,8 @@ class ArrayVolume(Volume):
     """Pickles with its pixels."""
 
     def __init__(self, name: str, array: Any, options: ImageOptions) -> None:
+        if options.dataset or options.level:
+            raise InputError(f"array {name}: has no datasets or levels; leave out those options")
         self._reader = ArrayReader(array)
         super().__init__(f"array {name}", options)
 
@@ -148,6 +150,10 @@ def absolute(path: Path) -> Path:
     return path.absolute()
 
 
+def source_of(path: Path, options: ImageOptions) -> Source:
+    return Source(absolute(path), options.series, options.dataset, options.level)
+
+
 def file_stamp(path: Path) -> tuple[int, int]:
     """The size and the time of the last change."""
     with reading(path, "an image"):
@@ -156,7 +162,7 @@ def file_stamp(path: Path) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=PARSED_HEADERS_KEPT)
-def parse_header(path: Path, series_index: int | None, stamp: tuple[int, int]) -> Reader:
-    """The reader of `path`. `stamp` keeps a changed file from being read by its old header."""
-    with reading(path, "an image"):
-        return open_reader(path, series_index)
+def parse_header(source: Source, stamp: tuple[int, int]) -> Reader:
+    """The reader of `source`. `stamp` keeps a changed file from being read by its old header."""
+    with reading(source.path, "an image"):
+        return open_reader(source)

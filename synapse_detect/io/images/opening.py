@@ -8,7 +8,7 @@ from typing import Any
 from synapse_detect.errors import InputError
 from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder, natural_key
-from synapse_detect.io.images.formats import IMAGE_SUFFIXES, is_plain_folder
+from synapse_detect.io.images.formats import FORMAT_NAMES, IMAGE_SUFFIXES, is_plain_folder
 from synapse_detect.io.images.image import Image
 from synapse_detect.io.images.naming import with_unique_names
 from synapse_detect.io.images.volume import ArrayVolume, FileVolume, Volume, absolute
@@ -89,7 +89,7 @@ def _volume(name: str, member: Any, options: ImageOptions) -> Volume:
     elif not isinstance(member, Path):
         raise InputError(f"image {name}: is a {type(member).__name__}; give a path, an array or a tensor")
     elif is_plain_folder(member):
-        raise InputError(f"{member}: holds no TIFF, PNG, MRC or OME-Zarr image; subfolders are not searched")
+        raise InputError(f"{member}: holds no {FORMAT_NAMES} image; subfolders are not searched")
     else:
         volume = FileVolume(member, options)
     volume.check_is_grey()
