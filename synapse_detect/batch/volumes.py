@@ -6,11 +6,11 @@ from typing import IO, Any
 
 import numpy as np
 import pandas as pd
-import tifffile
 
 from synapse_detect.detection.linking import Disector, link_so_far
-from synapse_detect.io.files import atomic_path, write_table
+from synapse_detect.io.files import write_table
 from synapse_detect.io.images import Image
+from synapse_detect.io.images.tiff import write_calibrated_tiff
 
 # A call of pandas takes as long as detecting in a small image, so tables are made of many rows at once.
 ROWS_AT_ONCE = 20_000
@@ -80,15 +80,7 @@ class VolumeLinker:
         """Write the density map, and return the stack's figures for the summary."""
         self._link(math.inf)
         disector = self._disector
-        depth_um, height_um, width_um = disector.cell_nm / 1e3
-        with atomic_path(map_path) as temporary:
-            tifffile.imwrite(
-                temporary,
-                disector.density_map(),
-                imagej=True,
-                resolution=(1 / width_um, 1 / height_um),
-                metadata={"axes": "ZYX", "unit": "um", "spacing": depth_um},
-            )
+        write_calibrated_tiff(map_path, disector.density_map(), tuple(disector.cell_nm / 1e3), "um")
         return {
             "synapses": self._synapses,
             "counted_synapses": disector.count,

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import tifffile
 
 from synapse_detect.batch.results import DETECTIONS
 from synapse_detect.batch.run import detect_to_folder
@@ -13,6 +12,7 @@ from synapse_detect.config import Settings
 from synapse_detect.detector import Detector
 from synapse_detect.io.files import PathLike, atomic_path, check_output, write_table
 from synapse_detect.io.images import open_images
+from synapse_detect.io.images.tiff import write_calibrated_tiff
 from synapse_detect.progress import Progress, silent
 from synapse_detect.report.pictures import overlay, write_png
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
@@ -60,10 +60,7 @@ def run_demo(
 def _draw(image_path: Path, marks_path: Path, seed: int) -> np.ndarray:
     """Write a drawing and its marks, and return the marks."""
     pixels, marks = synthetic_tissue(seed, SIDE_PX, SIDE_PX)
-    with atomic_path(image_path) as temporary:
-        tifffile.imwrite(
-            temporary, pixels[0], imagej=True, resolution=(1 / PIXEL_SIZE_NM,) * 2, metadata={"unit": "nm"}
-        )
+    write_calibrated_tiff(image_path, pixels[0], (PIXEL_SIZE_NM, PIXEL_SIZE_NM))
     table = pd.DataFrame(marks.astype(int), columns=["z", "y", "x"])
     table.insert(0, "image", image_path.name)
     write_table(table, marks_path)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pooch
-import tifffile
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import PathLike, atomic_path, check_output
 from synapse_detect.io.images import open_images
+from synapse_detect.io.images.tiff import write_calibrated_tiff
 from synapse_detect.io.marks import read_marks, write_marks
 from synapse_detect.io.options import ImageOptions
 from synapse_detect.progress import Progress, silent
@@ -50,14 +50,8 @@ def download_sample(
     options = ImageOptions(PIXEL_SIZE_NM, SECTION_THICKNESS_NM, stack=True)
     for path, kind in ((sample.image, "raw"), (sample.masks, "synapses")):
         (stack,) = open_images([file for file in originals if file.parent.name == kind], options)
-        with atomic_path(path) as temporary:
-            tifffile.imwrite(
-                temporary,
-                np.stack([stack.read(z) for z in range(stack.shape[0])]),
-                imagej=True,
-                resolution=(1 / PIXEL_SIZE_NM,) * 2,
-                metadata={"axes": "ZYX", "unit": "nm", "spacing": SECTION_THICKNESS_NM},
-            )
+        pixels = np.stack([stack.read(z) for z in range(stack.shape[0])])
+        write_calibrated_tiff(path, pixels, (SECTION_THICKNESS_NM, PIXEL_SIZE_NM, PIXEL_SIZE_NM))
     images = open_images(sample.image)
     write_marks(sample.marks, read_marks(sample.masks, images), images)
     with atomic_path(sample.credit) as temporary:

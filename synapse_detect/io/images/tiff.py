@@ -1,5 +1,6 @@
 """TIFF: tifffile parses the file once and lends its decoder; windows are read straight from the file."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from math import prod
@@ -11,7 +12,7 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.files import damaged
+from synapse_detect.io.files import atomic_path, damaged
 from synapse_detect.io.images.reader import Index, Reader, Source, check_block_size, read_raw_window
 from synapse_detect.io.images.strip_cache import cached_strip
 from synapse_detect.io.images.tiff_layout import open_tiff, read_layout
@@ -152,3 +153,14 @@ def _narrowed(palette: np.ndarray) -> np.ndarray:
         if not (palette % factor).any() and palette.max() // factor < 256:
             return (palette // factor).astype(np.uint8)
     return palette
+
+
+def write_calibrated_tiff(path: Path, pixels: np.ndarray, steps: Sequence[float], unit: str = "nm") -> None:
+    """Write (y, x) or (z, y, x) `pixels` atomically for ImageJ. `steps` are a pixel's sides in that order."""
+    metadata: dict[str, str | float] = {"axes": "ZYX"[-pixels.ndim :], "unit": unit}
+    if pixels.ndim == 3:
+        metadata["spacing"] = steps[0]
+    with atomic_path(path) as temporary:
+        tifffile.imwrite(
+            temporary, pixels, imagej=True, resolution=(1 / steps[-1], 1 / steps[-2]), metadata=metadata
+        )
