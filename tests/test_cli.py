@@ -1,13 +1,17 @@
 import subprocess
 import sys
+from dataclasses import fields
 
 import cv2
 import pandas as pd
 import pytest
 import tifffile
 import torch
+import typer
 
-from synapse_detect import Detector
+from synapse_detect import Detector, ImageOptions, MarkOptions
+from synapse_detect.cli import app
+from synapse_detect.cli.options import ImageGroup, MarkGroup, with_groups
 from synapse_detect.report.pictures import CROP_PX
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 
@@ -92,3 +96,25 @@ def test_help_imports_nothing_heavy():
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "pandas"}
+
+
+@pytest.mark.parametrize("command", ["train", "detect", "evaluate", "score", "review", "info"])
+def test_each_image_option_has_a_flag(command):
+    flags = {flag for option in typer.main.get_command(app).commands[command].params for flag in option.opts}
+    missing = {f"--{field.name}".replace("_", "-") for field in fields(ImageOptions)} - flags
+    assert missing == ({"--stack"} if command == "info" else set())
+
+
+def test_a_group_of_options_arrives_as_one_record():
+    received, program = [], typer.Typer()
+
+    def command(image_options: ImageGroup, mark_options: MarkGroup):
+        received.extend([image_options, mark_options])
+
+    program.command()(with_groups(command))
+    arguments = "--level 0 --dataset raw --stack --mark-units nm --synapse-type 1 --synapse-type 3"
+    program(arguments.split(), standalone_mode=False)
+    assert received == [
+        ImageOptions(stack=True, dataset="raw", level=0),
+        MarkOptions(units="nm", synapse_types=(1, 3)),
+    ]

@@ -11,6 +11,7 @@ from synapse_detect.cli.detect import detect
 from synapse_detect.cli.doctor import doctor
 from synapse_detect.cli.evaluate import evaluate
 from synapse_detect.cli.info import info
+from synapse_detect.cli.options import with_groups
 from synapse_detect.cli.review import review
 from synapse_detect.cli.sample import sample
 from synapse_detect.cli.score import score
@@ -23,15 +24,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(train)
-app.command()(detect)
-app.command()(evaluate)
-app.command()(score)
-app.command()(sample)
-app.command()(demo)
-app.command()(review)
-app.command()(info)
-app.command()(doctor)
+for command in (train, detect, evaluate, score, sample, demo, review, info, doctor):
+    app.command()(with_groups(command))
 
 
 def main() -> None:

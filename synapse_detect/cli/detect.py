@@ -6,7 +6,6 @@ import typer
 
 from synapse_detect.cli import options as shared
 from synapse_detect.cli.console import progress_bar
-from synapse_detect.io.options import ImageOptions
 
 if TYPE_CHECKING:
     from synapse_detect.batch.run import Run
@@ -43,12 +42,8 @@ def detect(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Join a Dask cluster.", rich_help_panel=BIG_DATA)
     ] = None,
-    pixel_size_nm: shared.PixelSize = None,
-    section_thickness_nm: shared.SectionThickness = None,
-    stack: shared.Stack = False,
-    axes: shared.Axes = None,
-    channel: shared.Channel = None,
-    series: shared.Series = None,
+    *,
+    image_options: shared.ImageGroup,
     device: shared.Device = "auto",
     overwrite: shared.Overwrite = False,
 ) -> None:
@@ -62,7 +57,7 @@ def detect(
             images,
             output,
             threshold,
-            image_options=ImageOptions(pixel_size_nm, section_thickness_nm, stack, axes, channel, series),
+            image_options=image_options,
             exports=export or (),
             tile_size_px=tile_size,
             workers=workers,

@@ -7,7 +7,6 @@ import typer
 from synapse_detect.cli import options as shared
 from synapse_detect.cli.console import progress_bar
 from synapse_detect.errors import InputError
-from synapse_detect.io.options import ImageOptions
 from synapse_detect.report.folder import check_folder, write_report
 
 
@@ -27,23 +26,10 @@ def evaluate(
     shuffled_control: Annotated[
         bool, typer.Option("--shuffled-control", help="Also test with shuffled labels, which must fail.")
     ] = False,
-    preset: shared.Preset = "default",
-    features: shared.Features = None,
-    weights: shared.Weights = None,
-    clustering: shared.Clustering = None,
-    config: shared.Config = None,
-    seed: shared.Seed = None,
-    pixel_size_nm: shared.PixelSize = None,
-    section_thickness_nm: shared.SectionThickness = None,
-    stack: shared.Stack = False,
-    axes: shared.Axes = None,
-    channel: shared.Channel = None,
-    series: shared.Series = None,
-    mark_units: shared.MarkUnits = None,
-    all_layers_marked: shared.AllLayersMarked = False,
-    rectangles: shared.Rectangles = None,
-    synapse_types: shared.SynapseTypes = None,
-    background_types: shared.BackgroundTypes = None,
+    *,
+    method: shared.MethodGroup,
+    image_options: shared.ImageGroup,
+    mark_options: shared.MarkGroup,
     device: shared.Device = "auto",
     overwrite: shared.Overwrite = False,
 ) -> None:
@@ -56,13 +42,10 @@ def evaluate(
         ks = None if k is None else [int(number) for number in k.replace(",", " ").split()]
     except ValueError:
         raise InputError(f"--k is {k!r}; give whole numbers between commas, as in 1,5,9") from None
-    settings = shared.settings_from(preset, config, features, clustering, seed)
-    opened = open_images(
-        images, ImageOptions(pixel_size_nm, section_thickness_nm, stack, axes, channel, series)
-    )
-    reading = shared.mark_options(mark_units, all_layers_marked, rectangles, synapse_types, background_types)
-    marked = read_marks(marks, opened, reading)
-    inputs = [*marks, *filter(None, (weights, config)), *(path for image in opened for path in image.paths)]
+    settings = method.settings()
+    opened = open_images(images, image_options)
+    marked = read_marks(marks, opened, mark_options)
+    inputs = [*marks, *method.files(), *(path for image in opened for path in image.paths)]
     check_folder(output, inputs, overwrite)
 
     from synapse_detect.evaluation import cross_validation
@@ -77,7 +60,7 @@ def evaluate(
             repeats=repeats,
             learning_curve=learning_curve,
             shuffled_control=shuffled_control,
-            weights=weights,
+            weights=method.weights,
             device=device,
             progress=progress,
         )

@@ -10,15 +10,9 @@ from synapse_detect.io.options import ImageOptions
 
 def info(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="A model or an image.")],
-    pixel_size_nm: shared.PixelSize = None,
-    section_thickness_nm: shared.SectionThickness = None,
-    axes: shared.Axes = None,
-    channel: shared.Channel = None,
-    series: shared.Series = None,
+    image_options: Annotated[ImageOptions, shared.IMAGE_FLAGS.without("stack")],
 ) -> None:
     """Describe a model or an image."""
     from synapse_detect.io.describe import describe
 
-    print_facts(
-        describe(path, ImageOptions(pixel_size_nm, section_thickness_nm, False, axes, channel, series))
-    )
+    print_facts(describe(path, image_options))

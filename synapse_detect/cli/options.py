@@ -1,99 +1,135 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share.
 
+A group of options fills a record. A command takes it as one parameter, `Annotated[record, flags]`, which
+`with_groups` spreads into an option for each flag, with the type and default of the field of its name.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
-import typer
+from typer import Argument, Option
 
-from synapse_detect.io.options import MarkOptions
+from synapse_detect.io.options import ImageOptions, MarkOptions
 
 if TYPE_CHECKING:
     from synapse_detect.config import Settings
 
 
-def _option(panel: str, help: str, *names: str, **details: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel, **details)
+@dataclass(frozen=True)
+class MethodOptions:
+    preset: str = "default"
+    features: str | None = None
+    weights: Path | None = None
+    clustering: str | None = None
+    config: Path | None = None
+    seed: int | None = None
+
+    def files(self) -> list[Path]:
+        return [path for path in (self.weights, self.config) if path]
+
+    def settings(self, k: int | None = None, threshold: float | None = None) -> "Settings":
+        """The preset, then the file, then the options: each overrides the one before."""
+        from synapse_detect.config import Settings
+
+        settings = Settings.preset(self.preset)
+        if self.config is not None:
+            settings = settings.changed_by_file(self.config)
+        changes: dict[str, dict[str, Any]] = {
+            "--features": {"features": {"kind": self.features}},
+            "--clustering": {"cluster": {"method": self.clustering}},
+            "--seed": {"seed": self.seed},
+            "--k": {"classify": {"k": k}},
+            "--threshold": {"threshold": threshold},
+        }
+        for flag, change in changes.items():
+            settings = settings.changed(change, flag)
+        return settings
 
 
-Images = Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
+class Flags:
+    """The options under one heading of the help."""
 
-PixelSize = Annotated[
-    float | None, _option("Images", "Side of a pixel, in place of the file's.", metavar="NM")
-]
-SectionThickness = Annotated[
-    float | None, _option("Images", "Distance between layers, in place of the file's.", metavar="NM")
-]
-Stack = Annotated[bool, _option("Images", "Separate files are the layers of one stack.", "--stack")]
-Axes = Annotated[
-    str | None, _option("Images", "What the stored axes are, such as ZYX, if the file is unclear.")
-]
-Channel = Annotated[int | None, _option("Images", "The channel to read, from 0.")]
-Series = Annotated[int | None, _option("Images", "The image to read from a file of several, from 0.")]
+    def __init__(self, heading: str, **options: Any) -> None:
+        self.heading, self.options = heading, options
+        for option in options.values():
+            option.rich_help_panel = heading
 
+    def without(self, *names: str) -> "Flags":
+        return Flags(self.heading, **{name: self.options[name] for name in self.options if name not in names})
+
+
+IMAGE_FLAGS = Flags(
+    "Images",
+    pixel_size_nm=Option(help="Side of a pixel, in place of the file's.", metavar="NM"),
+    section_thickness_nm=Option(help="Distance between layers, in place of the file's.", metavar="NM"),
+    stack=Option("--stack", help="Separate files are the layers of one stack."),
+    axes=Option(help="What the stored axes are, such as ZYX, if the file is unclear."),
+    channel=Option(help="The channel to read, from 0."),
+    series=Option(help="The image to read from a file of several, from 0."),
+    dataset=Option(help="The image to read within a Zarr group, such as volumes/raw.", metavar="PATH"),
+    level=Option(help="The level of a pyramid to read; 0 is the finest. Coordinates are its pixels."),
+)
+MARK_FLAGS = Flags(
+    "Marks",
+    units=Option("--mark-units", help="px, calibrated, nm or um, if a table does not say."),
+    all_layers_marked=Option("--all-layers-marked", help="Layers without marks hold no synapse."),
+    rectangles=Option(help="What ImageJ rectangles are: regions or synapses."),
+    synapse_types=Option("--synapse-type", help="A counter type that is synapses."),
+    background_types=Option("--background-type", help="A counter type that is not."),
+)
+METHOD_FLAGS = Flags(
+    "Method",
+    preset=Option(help="default, fast, or classic (the original recipe)."),
+    features=Option(help="pretrained (the default), learned or disk."),
+    weights=Option(help="A ResNet-18 safetensors file, in place of the download."),
+    clustering=Option(help="complete (the default), farthest-point, mean or weighted-mean."),
+    config=Option(help="A TOML file that can change any setting."),
+    seed=Option(help="Seeds the training; 0 by default."),
+)
+ImageGroup = Annotated[ImageOptions, IMAGE_FLAGS]
+MarkGroup = Annotated[MarkOptions, MARK_FLAGS]
+MethodGroup = Annotated[MethodOptions, METHOD_FLAGS]
+
+Images = Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files, or folders of them.")]
 MarkFiles = Annotated[
     list[Path],
-    typer.Option(
+    Option(
         "--marks", metavar="FILE", help="CSV (image,z,y,x), napari, ImageJ, NML or mask. May be repeated."
     ),
 ]
-MarkUnits = Annotated[str | None, _option("Marks", "px, calibrated, nm or um, if a table does not say.")]
-AllLayersMarked = Annotated[
-    bool, _option("Marks", "Layers without marks hold no synapse.", "--all-layers-marked")
-]
-Rectangles = Annotated[str | None, _option("Marks", "What ImageJ rectangles are: regions or synapses.")]
-SynapseTypes = Annotated[
-    list[int] | None, _option("Marks", "A counter type that is synapses.", "--synapse-type")
-]
-BackgroundTypes = Annotated[
-    list[int] | None, _option("Marks", "A counter type that is not.", "--background-type")
-]
-
-Preset = Annotated[str, _option("Method", "default, fast, or classic (the original recipe).")]
-Features = Annotated[str | None, _option("Method", "pretrained (the default), learned or disk.")]
-Weights = Annotated[Path | None, _option("Method", "A ResNet-18 safetensors file, in place of the download.")]
-Clustering = Annotated[
-    str | None, _option("Method", "complete (the default), farthest-point, mean or weighted-mean.")
-]
-Config = Annotated[Path | None, _option("Method", "A TOML file that can change any setting.")]
-Seed = Annotated[int | None, _option("Method", "Seeds the training; 0 by default.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
 
 
-def mark_options(
-    units: str | None,
-    all_layers_marked: bool,
-    rectangles: str | None,
-    synapse_types: list[int] | None,
-    background_types: list[int] | None,
-) -> MarkOptions:
-    return MarkOptions(
-        units, all_layers_marked, rectangles, tuple(synapse_types or ()), tuple(background_types or ())
-    )
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """`command` as Typer needs it, with one parameter for each option."""
+    parameters, groups = [], {}
+    for parameter in inspect.signature(command).parameters.values():
+        record, flags = get_args(parameter.annotation)
+        if isinstance(flags, Flags):
+            groups[parameter.name] = record, flags.options
+            fields = inspect.signature(record).parameters
+            parameters += [_as_option(fields[name], option) for name, option in flags.options.items()]
+        else:
+            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        for group, (record, names) in groups.items():
+            given = {name: value for name in names if (value := values.pop(name)) is not None}
+            values[group] = record(**{n: tuple(v) if isinstance(v, list) else v for n, v in given.items()})
+        command(**values)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
-def settings_from(
-    preset: str,
-    config: Path | None,
-    features: str | None,
-    clustering: str | None,
-    seed: int | None,
-    k: int | None = None,
-    threshold: float | None = None,
-) -> "Settings":
-    """The preset, then the file, then the options: each overrides the one before."""
-    from synapse_detect.config import Settings
-
-    settings = Settings.preset(preset)
-    if config is not None:
-        settings = settings.changed_by_file(config)
-    changes: dict[str, dict[str, Any]] = {
-        "--features": {"features": {"kind": features}},
-        "--clustering": {"cluster": {"method": clustering}},
-        "--seed": {"seed": seed},
-        "--k": {"classify": {"k": k}},
-        "--threshold": {"threshold": threshold},
-    }
-    for flag, change in changes.items():
-        settings = settings.changed(change, flag)
-    return settings
+def _as_option(field: inspect.Parameter, option: Any) -> inspect.Parameter:
+    if field.default == ():  # Typer repeats an option only for a list.
+        field = field.replace(annotation=list[get_args(field.annotation)[0]] | None, default=None)  # type: ignore[misc]
+    return field.replace(kind=field.KEYWORD_ONLY, annotation=Annotated[field.annotation, option])

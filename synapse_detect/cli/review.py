@@ -8,7 +8,6 @@ import typer
 
 from synapse_detect.cli import options as shared
 from synapse_detect.errors import InputError
-from synapse_detect.io.options import ImageOptions
 
 
 def review(
@@ -28,20 +27,10 @@ def review(
             "By default NAME.review.csv beside the marks or the image.",
         ),
     ] = None,
-    features: shared.Features = None,
-    weights: shared.Weights = None,
-    config: shared.Config = None,
-    pixel_size_nm: shared.PixelSize = None,
-    section_thickness_nm: shared.SectionThickness = None,
-    stack: shared.Stack = False,
-    axes: shared.Axes = None,
-    channel: shared.Channel = None,
-    series: shared.Series = None,
-    mark_units: shared.MarkUnits = None,
-    all_layers_marked: shared.AllLayersMarked = False,
-    rectangles: shared.Rectangles = None,
-    synapse_types: shared.SynapseTypes = None,
-    background_types: shared.BackgroundTypes = None,
+    *,
+    method: Annotated[shared.MethodOptions, shared.METHOD_FLAGS.without("preset", "clustering", "seed")],
+    image_options: shared.ImageGroup,
+    mark_options: shared.MarkGroup,
     device: shared.Device = "auto",
 ) -> None:
     """Mark, train and proofread in a napari window. Each change is saved as it is made."""
@@ -50,18 +39,14 @@ def review(
     from synapse_detect.review import Review, default_review_path
 
     session = Review(
-        open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack, axes, channel, series)),
+        open_images(images, image_options),
         output or default_review_path(images[0], marks),
         marks=marks,
         model=model,
         detections=detections,
-        mark_options=shared.mark_options(
-            mark_units, all_layers_marked, rectangles, synapse_types, background_types
-        ),
-        settings=shared.settings_from("default", config, features, None, None)
-        if config or features
-        else None,
-        weights=weights,
+        mark_options=mark_options,
+        settings=method.settings() if method.config or method.features else None,
+        weights=method.weights,
         device=device,
     )
     if session.was_resumed:

@@ -6,7 +6,6 @@ import typer
 
 from synapse_detect.cli import options as shared
 from synapse_detect.cli.console import print_facts
-from synapse_detect.io.options import ImageOptions
 
 
 def score(
@@ -27,35 +26,24 @@ def score(
         bool, typer.Option("--3d", help="Score whole synapses, linked across layers, not their profiles.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
-    pixel_size_nm: shared.PixelSize = None,
-    section_thickness_nm: shared.SectionThickness = None,
-    stack: shared.Stack = False,
-    axes: shared.Axes = None,
-    channel: shared.Channel = None,
-    series: shared.Series = None,
-    mark_units: shared.MarkUnits = None,
-    all_layers_marked: shared.AllLayersMarked = False,
-    rectangles: shared.Rectangles = None,
-    synapse_types: shared.SynapseTypes = None,
-    background_types: shared.BackgroundTypes = None,
+    *,
+    image_options: shared.ImageGroup,
+    mark_options: shared.MarkGroup,
 ) -> None:
     """Compare any detections with marks: precision, recall, F1 and average precision."""
     from synapse_detect.evaluation.compare import score_detections
     from synapse_detect.io.images import open_images
 
-    options = ImageOptions(pixel_size_nm, section_thickness_nm, stack, axes, channel, series)
     figures = score_detections(
         marks,
         detections,
-        open_images(images, options) if images else None,
+        open_images(images, image_options) if images else None,
         threshold=threshold,
         in_3d=in_3d,
-        pixel_size_nm=pixel_size_nm,
-        section_thickness_nm=section_thickness_nm,
-        stack=stack,
-        mark_options=shared.mark_options(
-            mark_units, all_layers_marked, rectangles, synapse_types, background_types
-        ),
+        pixel_size_nm=image_options.pixel_size_nm,
+        section_thickness_nm=image_options.section_thickness_nm,
+        stack=image_options.stack,
+        mark_options=mark_options,
     )
     if as_json:
         typer.echo(json.dumps(figures))
