@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs when it runs, so `--help` answers at once."""
+"""The command line. Commands use the package's lazy names, or import late, so `--help` answers at once."""
 
 import atexit
 import gc
@@ -6,14 +6,12 @@ import sys
 
 import typer
 
-from synapse_detect.cli.demo import demo
 from synapse_detect.cli.detect import detect
-from synapse_detect.cli.doctor import doctor
 from synapse_detect.cli.evaluate import evaluate
-from synapse_detect.cli.info import info
+from synapse_detect.cli.facts import doctor, info
 from synapse_detect.cli.options import with_groups
+from synapse_detect.cli.quickstart import demo, sample
 from synapse_detect.cli.review import review
-from synapse_detect.cli.sample import sample
 from synapse_detect.cli.score import score
 from synapse_detect.cli.train import train
 from synapse_detect.errors import InputError

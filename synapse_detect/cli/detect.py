@@ -1,9 +1,11 @@
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import synapse_detect as sd
 from synapse_detect.cli import options as shared
 from synapse_detect.cli.console import progress_bar
 
@@ -11,13 +13,13 @@ if TYPE_CHECKING:
     from synapse_detect.batch.run import Run
 
 NAMES_SHOWN = 3
-BIG_DATA = "Big data"
+_big_data = partial(typer.Option, rich_help_panel="Big data")
 
 
 def detect(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model that `train` wrote.")],
     images: shared.Images,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder for results.")],
+    output: Annotated[Path, shared.output_option("DIR", "The folder for results.")],
     threshold: Annotated[
         float | None, typer.Option(help="Least accepted score; the model's by default. 0 keeps all.")
     ] = None,
@@ -26,22 +28,12 @@ def detect(
         typer.Option(metavar="FORMAT", help="Also write napari, imagej, nml or overlay. May be repeated."),
     ] = None,
     tile_size: Annotated[
-        int | None,
-        typer.Option(
-            metavar="PX",
-            help="Side of the area read at once. It changes no result.",
-            rich_help_panel=BIG_DATA,
-        ),
+        int | None, _big_data(metavar="PX", help="Side of the area read at once. It changes no result.")
     ] = None,
     workers: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", help="Start N Dask workers here; give one per GPU.", rich_help_panel=BIG_DATA
-        ),
+        int | None, _big_data(metavar="N", help="Start N Dask workers here; give one per GPU.")
     ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Join a Dask cluster.", rich_help_panel=BIG_DATA)
-    ] = None,
+    scheduler: Annotated[str | None, _big_data(metavar="ADDRESS", help="Join a Dask cluster.")] = None,
     *,
     image_options: shared.ImageGroup,
     device: shared.Device = "auto",
@@ -49,10 +41,9 @@ def detect(
 ) -> None:
     """Find synapses in images of any size. After an interruption, the same command goes on."""
     started = time.perf_counter()
-    from synapse_detect.batch.run import detect_to_folder
 
     with progress_bar() as progress:
-        run = detect_to_folder(
+        run = sd.detect_to_folder(
             model,
             images,
             output,

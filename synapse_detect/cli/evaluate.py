@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+import synapse_detect as sd
 from synapse_detect.cli import options as shared
 from synapse_detect.cli.console import progress_bar
 from synapse_detect.errors import InputError
@@ -13,7 +14,7 @@ from synapse_detect.report.folder import check_folder, write_report
 def evaluate(
     images: shared.Images,
     marks: shared.MarkFiles,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder for the report.")],
+    output: Annotated[Path, shared.output_option("DIR", "The folder for the report.")],
     k: Annotated[
         str | None,
         typer.Option("--k", metavar="LIST", help="Neighbours to try; 1,3,5,7,9,11,15,19 by default."),
@@ -34,8 +35,6 @@ def evaluate(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Cross-validate on marked images. Writes a report with the accuracy to expect and the k to use."""
-    from synapse_detect.io.images import open_images
-    from synapse_detect.io.marks import read_marks
 
     started = time.perf_counter()
     try:
@@ -43,15 +42,13 @@ def evaluate(
     except ValueError:
         raise InputError(f"--k is {k!r}; give whole numbers between commas, as in 1,5,9") from None
     settings = method.settings()
-    opened = open_images(images, image_options)
-    marked = read_marks(marks, opened, mark_options)
+    opened = sd.open_images(images, image_options)
+    marked = sd.read_marks(marks, opened, mark_options)
     inputs = [*marks, *method.files(), *(path for image in opened for path in image.paths)]
     check_folder(output, inputs, overwrite)
 
-    from synapse_detect.evaluation import cross_validation
-
     with progress_bar() as progress:
-        result = cross_validation.evaluate(
+        result = sd.evaluate(
             opened,
             marked,
             settings,

@@ -9,14 +9,12 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
+import synapse_detect as sd
 from synapse_detect.io.options import ImageOptions, MarkOptions
-
-if TYPE_CHECKING:
-    from synapse_detect.config import Settings
 
 
 @dataclass(frozen=True)
@@ -31,11 +29,10 @@ class MethodOptions:
     def files(self) -> list[Path]:
         return [path for path in (self.weights, self.config) if path]
 
-    def settings(self, k: int | None = None, threshold: float | None = None) -> "Settings":
+    def settings(self, k: int | None = None, threshold: float | None = None) -> "sd.Settings":
         """The preset, then the file, then the options: each overrides the one before."""
-        from synapse_detect.config import Settings
 
-        settings = Settings.preset(self.preset)
+        settings = sd.Settings.preset(self.preset)
         if self.config is not None:
             settings = settings.changed_by_file(self.config)
         changes: dict[str, dict[str, Any]] = {
@@ -103,6 +100,10 @@ MarkFiles = Annotated[
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
+
+
+def output_option(metavar: str, help: str) -> Any:
+    return Option("-o", "--output", metavar=metavar, help=help)
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

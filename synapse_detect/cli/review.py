@@ -6,8 +6,14 @@ from typing import Annotated
 
 import typer
 
+import synapse_detect as sd
 from synapse_detect.cli import options as shared
 from synapse_detect.errors import InputError
+
+OUTPUT_HELP = (
+    "The CSV that receives marks and decisions, and is resumed if it exists. "
+    "By default NAME.review.csv beside the marks or the image."
+)
 
 
 def review(
@@ -17,16 +23,7 @@ def review(
     ] = None,
     model: Annotated[Path | None, typer.Option(metavar="FILE", help="A model to detect with.")] = None,
     detections: Annotated[Path | None, typer.Option(metavar="DIR", help="The output of detect.")] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "-o",
-            "--output",
-            metavar="FILE",
-            help="The CSV that receives marks and decisions, and is resumed if it exists. "
-            "By default NAME.review.csv beside the marks or the image.",
-        ),
-    ] = None,
+    output: Annotated[Path | None, shared.output_option("FILE", OUTPUT_HELP)] = None,
     *,
     method: Annotated[shared.MethodOptions, shared.METHOD_FLAGS.without("preset", "clustering", "seed")],
     image_options: shared.ImageGroup,
@@ -35,11 +32,10 @@ def review(
 ) -> None:
     """Mark, train and proofread in a napari window. Each change is saved as it is made."""
     _check_window_can_open()
-    from synapse_detect.io.images import open_images
-    from synapse_detect.review import Review, default_review_path
+    from synapse_detect.review import default_review_path
 
-    session = Review(
-        open_images(images, image_options),
+    session = sd.Review(
+        sd.open_images(images, image_options),
         output or default_review_path(images[0], marks),
         marks=marks,
         model=model,

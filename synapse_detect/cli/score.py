@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+import synapse_detect as sd
 from synapse_detect.cli import options as shared
 from synapse_detect.cli.console import print_facts
 
@@ -31,13 +32,11 @@ def score(
     mark_options: shared.MarkGroup,
 ) -> None:
     """Compare any detections with marks: precision, recall, F1 and average precision."""
-    from synapse_detect.evaluation.compare import score_detections
-    from synapse_detect.io.images import open_images
 
-    figures = score_detections(
+    figures = sd.score_detections(
         marks,
         detections,
-        open_images(images, image_options) if images else None,
+        sd.open_images(images, image_options) if images else None,
         threshold=threshold,
         in_3d=in_3d,
         pixel_size_nm=image_options.pixel_size_nm,

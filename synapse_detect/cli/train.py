@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+import synapse_detect as sd
 from synapse_detect.cli import options as shared
 from synapse_detect.cli.console import progress_bar
 from synapse_detect.io.files import check_output
@@ -12,7 +13,7 @@ from synapse_detect.io.files import check_output
 def train(
     images: shared.Images,
     marks: shared.MarkFiles,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="MODEL", help="The model file to write.")],
+    output: Annotated[Path, shared.output_option("MODEL", "The model file to write.")],
     k: Annotated[int | None, typer.Option("--k", help="Nearest neighbours; 9 by default.")] = None,
     threshold: Annotated[float | None, typer.Option(help="Least accepted score; tuned by default.")] = None,
     *,
@@ -23,23 +24,20 @@ def train(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Learn from marked images. Writes a model, and beside it a contact sheet of the marks."""
-    from synapse_detect.io.images import open_images
-    from synapse_detect.io.marks import read_marks
 
     started = time.perf_counter()
     settings = method.settings(k, threshold)
-    opened = open_images(images, image_options)
-    marked = read_marks(marks, opened, mark_options)
+    opened = sd.open_images(images, image_options)
+    marked = sd.read_marks(marks, opened, mark_options)
     sheet = output.with_name(f"{output.name.removesuffix('.safetensors')}.marks.png")
     inputs = [*marks, *method.files(), *(path for image in opened for path in image.paths)]
     check_output(output, inputs, overwrite)
     check_output(sheet, inputs, overwrite)
 
-    from synapse_detect.detector import Detector
     from synapse_detect.report.pictures import write_contact_sheet
 
     with progress_bar() as progress:
-        detector = Detector.fit(
+        detector = sd.Detector.fit(
             opened, marked, settings, weights=method.weights, device=device, progress=progress
         )
     detector.save(output)
