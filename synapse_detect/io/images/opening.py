@@ -1,7 +1,9 @@
-"""Turns the files, folders and arrays that a user gives into images."""
+"""Turns the files, folders and arrays that a user gives into images, with names that tell them apart."""
 
+import copy
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,6 @@ from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder, natural_key
 from synapse_detect.io.images.formats import FORMAT_NAMES, IMAGE_SUFFIXES, is_plain_folder
 from synapse_detect.io.images.image import Image
-from synapse_detect.io.images.naming import with_unique_names
 from synapse_detect.io.images.volume import ArrayVolume, FileVolume, Volume, absolute
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
 
@@ -39,7 +40,7 @@ def open_images(
                 raise
             on_error(error)
             failed += [absolute(member) for member in members if isinstance(member, Path)]
-    return with_unique_names(images, failed)
+    return _with_unique_names(images, failed)
 
 
 def _groups(sources: Any, stack: bool) -> list[tuple[str, list[Any]]]:
@@ -94,3 +95,43 @@ def _volume(name: str, member: Any, options: ImageOptions) -> Volume:
         volume = FileVolume(member, options)
     volume.check_is_grey()
     return volume
+
+
+def _with_unique_names(images: Sequence[Image], other_paths: Sequence[Path]) -> list[Image]:
+    """Name each image, and each file of a stack, by the end of its path.
+
+    `other_paths` are files that failed to open: mending one must not rename the others.
+    """
+    chains = [_chains(image) for image in images]
+    taken = [chain for group in chains for chain in group] + [path.parts[1:] for path in other_paths]
+    names = iter(_shortest_endings(taken))
+    renamed = []
+    for image, group in zip(images, chains, strict=True):
+        name, *volume_names = (next(names) for _ in group)
+        if (name, tuple(volume_names or [name])) != (image.name, image.volume_names):
+            image = copy.copy(image)
+            image.name, image.volume_names = name, tuple(volume_names or [name])
+            vars(image).pop("fingerprint", None)
+        renamed.append(image)
+    return renamed
+
+
+def _chains(image: Image) -> list[tuple[str, ...]]:
+    """What the image's name is cut from, then, for a stack, what each file's is."""
+    if not image.paths:
+        return [(image.name,)]
+    if len(image.paths) == 1:
+        return [image.paths[0].parts[1:]]
+    return [image.paths[0].parent.parts[1:] or ("stack",), *(path.parts[1:] for path in image.paths)]
+
+
+def _shortest_endings(chains: Sequence[tuple[str, ...]]) -> list[str]:
+    ending_counts = Counter(chain[start:] for chain in set(chains) for start in range(len(chain)))
+    seen: Counter[str] = Counter()
+    names = []
+    for chain in chains:
+        endings = (chain[-length:] for length in range(1, len(chain)))
+        name = "/".join(next((ending for ending in endings if ending_counts[ending] == 1), chain))
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return names
