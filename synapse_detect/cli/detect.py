@@ -41,7 +41,6 @@ def detect(
 ) -> None:
     """Find synapses in images of any size. After an interruption, the same command goes on."""
     started = time.perf_counter()
-
     with progress_bar() as progress:
         run = sd.detect_to_folder(
             model,

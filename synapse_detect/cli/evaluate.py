@@ -35,7 +35,6 @@ def evaluate(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Cross-validate on marked images. Writes a report with the accuracy to expect and the k to use."""
-
     started = time.perf_counter()
     try:
         ks = None if k is None else [int(number) for number in k.replace(",", " ").split()]

@@ -14,13 +14,11 @@ def info(
     image_options: Annotated[ImageOptions, shared.IMAGE_FLAGS.without("stack")],
 ) -> None:
     """Describe a model or an image."""
-
     print_facts(sd.describe(path, image_options))
 
 
 def doctor(device: shared.Device = "auto") -> None:
     """Say which device, kernels and neighbour search will be used, and how to put an idle GPU to work."""
-
     facts, advice = sd.diagnose(device)
     print_facts(facts)
     for line in advice:

@@ -16,7 +16,6 @@ def demo(
 ) -> None:
     """Train and detect on synthetic images. Needs no data and no network."""
     typer.echo("These images are synthetic. They show how the tool works, not how accurate it is.")
-
     with progress_bar() as progress:
         result = sd.run_demo(output, device, overwrite, progress)
     typer.echo(f"Learned from {result.training_marks} marks in {output / 'train.tif'}.")

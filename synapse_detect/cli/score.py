@@ -32,7 +32,6 @@ def score(
     mark_options: shared.MarkGroup,
 ) -> None:
     """Compare any detections with marks: precision, recall, F1 and average precision."""
-
     figures = sd.score_detections(
         marks,
         detections,

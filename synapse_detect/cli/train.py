@@ -24,7 +24,6 @@ def train(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Learn from marked images. Writes a model, and beside it a contact sheet of the marks."""
-
     started = time.perf_counter()
     settings = method.settings(k, threshold)
     opened = sd.open_images(images, image_options)
