@@ -6,9 +6,14 @@ from typing import Annotated
 
 import typer
 
+import synapse_detect as sd
 from synapse_detect.cli import options as shared
 from synapse_detect.errors import InputError
-from synapse_detect.io.options import ImageOptions
+
+OUTPUT_HELP = (
+    "The CSV that receives marks and decisions, and is resumed if it exists. "
+    "By default NAME.review.csv beside the marks or the image."
+)
 
 
 def review(
@@ -18,50 +23,26 @@ def review(
     ] = None,
     model: Annotated[Path | None, typer.Option(metavar="FILE", help="A model to detect with.")] = None,
     detections: Annotated[Path | None, typer.Option(metavar="DIR", help="The output of detect.")] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "-o",
-            "--output",
-            metavar="FILE",
-            help="The CSV that receives marks and decisions, and is resumed if it exists. "
-            "By default NAME.review.csv beside the marks or the image.",
-        ),
-    ] = None,
-    features: shared.Features = None,
-    weights: shared.Weights = None,
-    config: shared.Config = None,
-    pixel_size_nm: shared.PixelSize = None,
-    section_thickness_nm: shared.SectionThickness = None,
-    stack: shared.Stack = False,
-    axes: shared.Axes = None,
-    channel: shared.Channel = None,
-    series: shared.Series = None,
-    mark_units: shared.MarkUnits = None,
-    all_layers_marked: shared.AllLayersMarked = False,
-    rectangles: shared.Rectangles = None,
-    synapse_types: shared.SynapseTypes = None,
-    background_types: shared.BackgroundTypes = None,
+    output: Annotated[Path | None, shared.output_option("FILE", OUTPUT_HELP)] = None,
+    *,
+    method: Annotated[shared.MethodOptions, shared.METHOD_FLAGS.without("preset", "clustering", "seed")],
+    image_options: shared.ImageGroup,
+    mark_options: shared.MarkGroup,
     device: shared.Device = "auto",
 ) -> None:
     """Mark, train and proofread in a napari window. Each change is saved as it is made."""
     _check_window_can_open()
-    from synapse_detect.io.images import open_images
-    from synapse_detect.review import Review, default_review_path
+    from synapse_detect.review import default_review_path
 
-    session = Review(
-        open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack, axes, channel, series)),
+    session = sd.Review(
+        sd.open_images(images, image_options),
         output or default_review_path(images[0], marks),
         marks=marks,
         model=model,
         detections=detections,
-        mark_options=shared.mark_options(
-            mark_units, all_layers_marked, rectangles, synapse_types, background_types
-        ),
-        settings=shared.settings_from("default", config, features, None, None)
-        if config or features
-        else None,
-        weights=weights,
+        mark_options=mark_options,
+        settings=method.settings() if method.config or method.features else None,
+        weights=method.weights,
         device=device,
     )
     if session.was_resumed:

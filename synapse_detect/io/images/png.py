@@ -1,7 +1,6 @@
 """PNG, which can only be decoded whole."""
 
 from math import prod
-from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -10,20 +9,18 @@ from PIL.PngImagePlugin import PngImageFile
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import damaged
 from synapse_detect.io.images.calibration import Calibration, length_nm
-from synapse_detect.io.images.stored import Index, StoredArray, check_block_size
-from synapse_detect.io.images.strip_cache import STRIP_CACHE
+from synapse_detect.io.images.reader import Index, Reader, Source, check_block_size
+from synapse_detect.io.images.strip_cache import cached_strip
 
 _END_CHUNK = b"IEND"
 _TAIL_BYTES = 4096
 
 
-class PngArray(StoredArray):
+class PngReader(Reader):
     """Pillow reads the header. libpng decodes the rest, as Pillow would cut 16-bit colour to 8 bits."""
 
-    format_name = "PNG"
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, source: Source) -> None:
+        self._path = path = source.path
         with PngImageFile(path) as png:
             if png.is_animated:
                 raise InputError(f"{path}: is an animated PNG; save the layers as a TIFF stack")
@@ -45,7 +42,7 @@ class PngArray(StoredArray):
                 raise damaged(path, "has no end mark")
 
     def read(self, index: Index) -> np.ndarray:
-        return STRIP_CACHE.get(self, self._decode, self._size_bytes, self._size_bytes)[index].copy()
+        return cached_strip(self, self._decode, self._size_bytes, self._size_bytes)[index].copy()
 
     def _decode(self) -> np.ndarray:
         if self._has_palette:  # libpng would expand it, and a label image's numbers would be lost

@@ -1,5 +1,6 @@
 """TIFF: tifffile parses the file once and lends its decoder; windows are read straight from the file."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from math import prod
@@ -11,12 +12,11 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.files import damaged
-from synapse_detect.io.images.raw import read_raw_window
-from synapse_detect.io.images.stored import Index, StoredArray, check_block_size
-from synapse_detect.io.images.strip_cache import STRIP_CACHE
-from synapse_detect.io.images.tiff_calibration import read_calibration
+from synapse_detect.io.files import atomic_path, damaged
+from synapse_detect.io.images.reader import Index, Reader, Source, check_block_size, read_raw_window
+from synapse_detect.io.images.strip_cache import cached_strip
 from synapse_detect.io.images.tiff_layout import open_tiff, read_layout
+from synapse_detect.io.images.tiff_metadata import level_calibration
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
@@ -75,7 +75,7 @@ class TiffPlanes:
                 is_mostly_left = 2 * shape[0] < self._block_height or shape[1] < self._width
                 if self._grid[1] == 1 and is_mostly_left:
                     band_bytes = len(down) * self._block_bytes
-                    block = STRIP_CACHE.get((self, number), decode, self._block_bytes, band_bytes)
+                    block = cached_strip((self, number), decode, self._block_bytes, band_bytes)
                 else:
                     block = decode()
                 window[to_rows, to_columns] = block[from_rows, from_columns]
@@ -99,19 +99,20 @@ def _overlaps(window: slice, block_px: int) -> list[tuple[int, slice, slice]]:
     return overlaps
 
 
-class TiffArray(StoredArray):
+class TiffReader(Reader):
     """The axes across pages, then those within a page."""
 
-    def __init__(self, path: Path, series_index: int | None) -> None:
-        with open_tiff(path) as tiff:
-            layout = read_layout(path, tiff, series_index)
+    def __init__(self, source: Source) -> None:
+        with open_tiff(path := source.path) as tiff:
+            layout = read_layout(source, tiff)
             keyframe = cast(tifffile.TiffPage, layout.pages[0].keyframe)
             self._repeats = prod(layout.shape) // len(layout.pages)
             self._pages = [TiffPlanes(path, page, self._repeats) for page in layout.pages]
-            self.calibration = read_calibration(tiff, keyframe, layout.ome_pixels)
+            self.calibration = level_calibration(tiff, layout.levels[0], keyframe, layout.ome_pixels)
             self._read_photometry(path, keyframe, tiff.is_imagej)
-            self.format_name = "OME-TIFF" if tiff.is_ome else "ImageJ TIFF" if tiff.is_imagej else "TIFF"
+            self.variant = "OME-TIFF" if tiff.is_ome else "ImageJ TIFF" if tiff.is_imagej else None
         self.dtype = np.dtype(keyframe.dtype)
+        self.level_count = len(layout.levels)
         self._outer_shape = layout.shape
         self._page_axes = keyframe.axes
         self._planes_per_page = keyframe.shaped[0]
@@ -152,3 +153,14 @@ def _narrowed(palette: np.ndarray) -> np.ndarray:
         if not (palette % factor).any() and palette.max() // factor < 256:
             return (palette // factor).astype(np.uint8)
     return palette
+
+
+def write_calibrated_tiff(path: Path, pixels: np.ndarray, steps: Sequence[float], unit: str = "nm") -> None:
+    """Write (y, x) or (z, y, x) `pixels` atomically for ImageJ. `steps` are a pixel's sides in that order."""
+    metadata: dict[str, str | float] = {"axes": "ZYX"[-pixels.ndim :], "unit": unit}
+    if pixels.ndim == 3:
+        metadata["spacing"] = steps[0]
+    with atomic_path(path) as temporary:
+        tifffile.imwrite(
+            temporary, pixels, imagej=True, resolution=(1 / steps[-1], 1 / steps[-2]), metadata=metadata
+        )
