@@ -35,7 +35,9 @@ class ResidualBlock(nn.Module):
 
     pooling: Tensor
 
-    def __init__(self, inputs: int, outputs: int, offsets_px: Tensor, trim: bool, pooling_px: float) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, offsets_px: list[float], trim: bool, pooling_px: float
+    ) -> None:
         super().__init__()
         stride = outputs // inputs
         self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, device="meta")
@@ -45,7 +47,7 @@ class ResidualBlock(nn.Module):
         )
         self.trims = trim and len(offsets_px) > 4
         self.offsets_px = (offsets_px[1:-1] if self.trims else offsets_px)[::stride]
-        profile = (-0.5 * (self.offsets_px / pooling_px) ** 2).softmax(0)
+        profile = (-0.5 * (torch.tensor(self.offsets_px) / pooling_px) ** 2).softmax(0)
         self.register_buffer("pooling", torch.outer(profile, profile).flatten(), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -58,7 +60,8 @@ class Trunk(PatchNetwork):
     def __init__(self, settings: FeatureSettings) -> None:
         super().__init__()
         self.settings, self.conv1 = settings, nn.Conv2d(1, 64, 7, device="meta")
-        offsets_px = torch.arange(0, settings.patch_px, 4) - (settings.patch_px - 1) / 2  # The stem's stride.
+        # The stem has a stride of 4.
+        offsets_px = [at - (settings.patch_px - 1) / 2 for at in range(0, settings.patch_px, 4)]
         blocks = []
         for number, channels in enumerate([(64, 64), (64, 64), (64, 128), (128, 128)]):
             trim = settings.trim and number % 2 == 1

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.files import atomic_path, reading
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks, read_marks, write_marks
-from synapse_detect.io.marks.records import marked_layers
+from synapse_detect.io.marks.records import marked_layers, tidy_points, tidy_regions
 from synapse_detect.io.options import MarkOptions
 from synapse_detect.model import Origin
 from synapse_detect.review.places import Place
@@ -46,12 +47,13 @@ class History:
     ) -> None:
         """One step that can be undone. Nothing changes unless it could be saved."""
         before = self.notes
-        marks = Marks.of(
-            before.marks.points if points is None else points,
-            before.marks.regions if regions is None else regions,
-        )
-        if marks.regions.empty:  # This is how a file without regions is read.
-            marks = Marks(marks.points, marked_layers(marks.synapses, self.images, all_layers_marked=False))
+        points = tidy_points(before.marks.points if points is None else points)
+        regions = tidy_regions(before.marks.regions if regions is None else regions)
+        marks = Marks(points, regions, before.marks.details.filter(points.index, axis=0))
+        if regions.empty:  # This is how a file without regions is read.
+            marks = replace(
+                marks, regions=marked_layers(marks.synapses, self.images, all_layers_marked=False)
+            )
         self._save(Notes(marks, before.removed if removed is None else removed))
         self._steps.append((before, place))
 

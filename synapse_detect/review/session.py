@@ -310,7 +310,7 @@ class Review:
 
     def _detection_at(self, place: Place) -> pd.DataFrame:
         found = self.detections
-        return found[(found[list(Place._fields)] == place).all(axis=1)]
+        return found[(found[list(Place._fields)] == list(place)).all(axis=1)]
 
     def _score(self, notes: Notes, engine: _Engine) -> pd.DataFrame:
         found = self._given.assign(id=pd.Series(dtype="Int64"))

@@ -44,20 +44,22 @@ def test_erasing_a_stray_click_frees_its_layer(blank):
 
 def test_a_mark_keeps_its_id_and_details_while_others_come_and_go(blank):
     blank.accept(Place(0, 0, 90, 90))
-    blank.marks.points["type"] = "ribbon"
     (first,) = blank.marks.points.index
+    blank.marks.details.loc[first, "type"] = "ribbon"
     for place in (Place(0, 0, 10, 10), Place(0, 0, 50, 50)):
         blank.accept(place)
     blank.erase(Place(0, 0, 10, 10))
     points = blank.marks.points
-    assert points.index.is_unique and points.loc[first, ["y", "type"]].tolist() == [90, "ribbon"]
-    assert points["type"].count() == 1
+    assert points.index.is_unique and points.loc[first, "y"] == 90
+    assert blank.marks.details["type"].to_dict() == {first: "ribbon"}
+    blank.erase(Place(0, 0, 90, 90))
+    assert blank.marks.details.empty
 
 
 def test_a_second_verdict_replaces_the_first(blank):
     blank.accept(Place(0, 0, 20, 30))
     blank.reject(Place(0, 0, 22, 33))
-    assert blank.marks.points.loc[:, :"is_synapse"].to_numpy().tolist() == [[0, 0, 22, 33, False]]
+    assert blank.marks.points.to_numpy().tolist() == [[0, 0, 22, 33, False]]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,7 @@ def test_the_original_is_only_read_and_the_review_resumes(tissue, tmp_path):
     assert default_review_path(tmp_path / "new.tif", path) == path
     again = Review(tissue[0], path, marks=original)
     assert again.was_resumed
-    assert again.marks.points.loc[:, :"is_synapse"].to_numpy().tolist() == [
+    assert again.marks.points.to_numpy().tolist() == [
         [0, 0, 5, 6, True],
         [0, 1, 50, 60, False],
     ]

@@ -1,17 +1,16 @@
 """Marks, matched to their images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from synapse_detect.io.images import Image
 
 POINT_COLUMNS = {"image": "int64", "z": "int64", "y": "float64", "x": "float64", "is_synapse": "bool"}
-DETAIL_COLUMNS = {"type": "string", "outline": "object"} | {
-    f"{side}_{axis}": "float64" for side in ("pre", "post") for axis in "zyx"
-}
+DETAIL_COLUMNS = ["type", "outline", "pre_z", "pre_y", "pre_x", "post_z", "post_y", "post_x"]
 REGION_COLUMNS = ["image", "z", "y0", "x0", "y1", "x1"]
 
 
@@ -20,21 +19,14 @@ class Marks:
     """What a user marked. `image` is an index into the list of images, and `z` a layer of that image.
 
     Attributes:
-        points: Columns image, z, y, x, is_synapse; y and x are 0-based, whole at pixel centres. The index is
-            each mark's id. Where known, a mark also has a type, an outline of (n, 2) y and x, and a point
-            on either side in pre_z to post_x.
+        points: By id, the columns image, z, y, x, is_synapse; y and x are 0-based, whole at pixel centres.
         regions: Columns image, z, y0, x0, y1, x1; half-open boxes in which every synapse is marked.
+        details: By id, for the marks that have any: a type, an (n, 2) outline, and a point on either side.
     """
 
     points: pd.DataFrame
     regions: pd.DataFrame
-
-    @classmethod
-    def of(cls, points: pd.DataFrame, regions: pd.DataFrame) -> "Marks":
-        """Typed and sorted, so that the order of rows never changes a result. Each point keeps its index."""
-        columns = POINT_COLUMNS | DETAIL_COLUMNS
-        points = points.reindex(columns=list(columns)).astype(columns).sort_values(list(POINT_COLUMNS))
-        return cls(points.rename_axis("id"), tidy_regions(regions))
+    details: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=DETAIL_COLUMNS))
 
     @property
     def synapses(self) -> pd.DataFrame:
@@ -45,12 +37,17 @@ class Marks:
         return self.points[~self.points["is_synapse"]]
 
     def __eq__(self, other: object) -> bool:
-        """Whatever their ids."""
-        return (
-            isinstance(other, Marks)
-            and self.points.reset_index(drop=True).equals(other.points.reset_index(drop=True))
-            and self.regions.equals(other.regions)
+        """The same points and regions, whatever their ids."""
+        return isinstance(other, Marks) and all(
+            map(np.array_equal, (self.points, self.regions), (other.points, other.regions))
         )
+
+
+def tidy_points(points: pd.DataFrame) -> pd.DataFrame:
+    """Typed and sorted, so that the order of rows never changes a result. Each point keeps its id."""
+    return (
+        points[list(POINT_COLUMNS)].astype(POINT_COLUMNS).sort_values(list(POINT_COLUMNS)).rename_axis("id")
+    )
 
 
 def tidy_regions(boxes: Any) -> pd.DataFrame:

@@ -21,7 +21,7 @@ from synapse_detect.io.marks.formats import MARK_SUFFIXES, read_file
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
 from synapse_detect.io.marks.meanings import with_meanings
 from synapse_detect.io.marks.own_csv import marks_table
-from synapse_detect.io.marks.records import Marks, marked_layers, tidy_regions
+from synapse_detect.io.marks.records import Marks, marked_layers, tidy_points, tidy_regions
 from synapse_detect.io.marks.tables import read_array, read_frame
 from synapse_detect.io.marks.units import place
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
@@ -115,7 +115,7 @@ def _merge(table: pd.DataFrame, images: Sequence[Image], options: MarkOptions) -
     is_synapse = points["label"] == SYNAPSE
     layers = marked_layers(points[is_synapse], images, options.all_layers_marked)
     regions = _regions(table[is_region], layers, images) if is_region.any() else layers
-    return Marks.of(points[place].assign(is_synapse=is_synapse), regions)
+    return Marks(tidy_points(points.assign(is_synapse=is_synapse)), regions)
 
 
 def _regions(boxes: pd.DataFrame, layers: pd.DataFrame, images: Sequence[Image]) -> pd.DataFrame:
