@@ -3,32 +3,29 @@
 import re
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 from urllib.parse import quote
 from xml.etree import ElementTree
 
+import pandas as pd
+
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import PathLike, atomic_path, write_table
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from synapse_detect.io.images import Image
+from synapse_detect.io.images import Image
 
 POINTS_PER_ROI = 30_000  # older readers take the count for a signed 16-bit number
 _UNSAFE_IN_FILE_NAMES = r'^\.|[\x00-\x1f/\\:*?"<>|%]'
 _INVALID_IN_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
-def _write_napari(detections: "pd.DataFrame", image: "Image", path: Path) -> None:
+def _write_napari(detections: pd.DataFrame, image: Image, path: Path) -> None:
     axes = ["z", "y", "x"] if image.shape[0] > 1 else ["y", "x"]
     table = detections[[*axes, "score"]].rename(columns={axis: f"axis-{n}" for n, axis in enumerate(axes)})
     write_table(table.reset_index(drop=True).reset_index(), path)
 
 
-def _write_imagej(detections: "pd.DataFrame", image: "Image", path: Path) -> None:
+def _write_imagej(detections: pd.DataFrame, image: Image, path: Path) -> None:
     """A multi-point ROI for each layer, which keeps the ROI Manager quick."""
     from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
 
@@ -52,7 +49,7 @@ def _write_imagej(detections: "pd.DataFrame", image: "Image", path: Path) -> Non
                 archive.writestr(zipfile.ZipInfo(f"{name}.roi"), roi.tobytes(), zipfile.ZIP_DEFLATED)
 
 
-def _write_nml(detections: "pd.DataFrame", image: "Image", path: Path) -> None:
+def _write_nml(detections: pd.DataFrame, image: Image, path: Path) -> None:
     """A tree of one node for each detection, with the score in its name. NML has whole voxels only."""
     root = ElementTree.Element("things")
 
@@ -75,12 +72,11 @@ def _write_nml(detections: "pd.DataFrame", image: "Image", path: Path) -> None:
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 
 
-@dataclass(frozen=True)
-class Export:
+class Export(NamedTuple):
     """A format: what follows the image's name in the file name, and what writes the file."""
 
     suffix: str
-    write: Callable[["pd.DataFrame", "Image", Path], None]
+    write: Callable[[pd.DataFrame, Image, Path], None]
 
 
 EXPORTS = {
@@ -97,7 +93,7 @@ def safe_file_name(image_name: str) -> str:
     )
 
 
-def export_detections(format_name: str, detections: "pd.DataFrame", image: "Image", folder: PathLike) -> Path:
+def export_detections(format_name: str, detections: pd.DataFrame, image: Image, folder: PathLike) -> Path:
     """Write the detections of one image (columns z, y, x, score) atomically, and return the file."""
     if format_name not in EXPORTS:
         raise InputError(f"there is no export format {format_name!r}; choose one of {', '.join(EXPORTS)}")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.errors import InputError
+from synapse_detect.io.limits import MAX_LAYERS
 
 SYNAPSE = "synapse"
 BACKGROUND = "background"
@@ -44,9 +45,22 @@ class Entries:
     pixel_size_nm: float | None = None  # of the image that was marked, if the file says
     image_shape: tuple[int, int, int] | None = None  # likewise
 
-    def error(self, row: Any, problem: str) -> InputError:
-        """An error about the row with the index `row`."""
-        return InputError(f"{self.source}: {self.item_name} {self.table['number'][row]}: {problem}")
+    def refuse(self, is_bad: pd.Series, problem: str) -> None:
+        """Raise `problem` for the first bad row, if there is one."""
+        if is_bad.any():
+            number = self.table["number"][is_bad.idxmax()]
+            raise InputError(f"{self.source}: {self.item_name} {number}: {problem}")
+
+    def check_numbers(self) -> None:
+        """Every mark needs y and x, a whole z if it has one, and a size if it is a box."""
+        table, z = self.table, self.table["z"]
+        has_place = np.isfinite(table[["y", "x"]]).all(axis=1)
+        self.refuse(~has_place, "has no y or no x; fill it in or delete it")
+        is_no_layer = z.notna() & ((z % 1 != 0) | (z.abs() > MAX_LAYERS))
+        self.refuse(is_no_layer, "z is not a layer's number; give a whole number, counted from 0")
+        is_box, sizes = table["label"].isin([REGION, RECTANGLE]), table[["depth", "height", "width"]]
+        has_size = ((sizes > 0) & np.isfinite(sizes)).all(axis=1)
+        self.refuse(is_box & ~has_size, "is a region without a size; give a height and a width above 0")
 
 
 def entry_table(columns: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:

@@ -90,16 +90,10 @@ def _rows(roi: ImagejRoi) -> list[dict]:
 
 
 def _point_rows(roi: ImagejRoi) -> list[dict]:
-    rows = [{"y": y, "x": x} for x, y in np.asarray(roi.coordinates()).tolist()]
+    rows = [{"y": y, "x": x, "type": 0} for x, y in np.asarray(roi.coordinates()).tolist()]
     if roi.counters is not None and roi.counter_positions is not None:
-        for row, counter, plane in zip(
-            rows, roi.counters.tolist(), roi.counter_positions.tolist(), strict=True
-        ):
-            row["type"] = counter
-            if plane:
-                row["plane"] = plane - 1
-    else:
-        rows = [row | {"type": 0} for row in rows]
+        for row, counter, plane in zip(rows, roi.counters, roi.counter_positions.tolist(), strict=True):
+            row |= {"type": int(counter)} | ({"plane": plane - 1} if plane else {})
     return rows
 
 

@@ -38,9 +38,9 @@ def _with_rectangles(entries: Entries, options: MarkOptions) -> Entries:
         table.loc[is_rectangle, "z"] += (table["depth"] - 1) // 2
         table.loc[is_rectangle, "y"] += (table["height"] - 1) / 2
         table.loc[is_rectangle, "x"] += (table["width"] - 1) / 2
-    elif is_rectangle.any():
-        raise entries.error(
-            is_rectangle.idxmax(),
+    else:
+        entries.refuse(
+            is_rectangle,
             "is a rectangle, which may be a fully marked region or one synapse; "
             "pass --rectangles regions or --rectangles synapses",
         )

@@ -15,14 +15,13 @@ from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.formats import is_plain_folder
-from synapse_detect.io.marks.checks import check_numbers
 from synapse_detect.io.marks.entries import REGION, SYNAPSE, Entries, entry_table
 from synapse_detect.io.marks.formats import MARK_SUFFIXES, read_file
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
 from synapse_detect.io.marks.meanings import with_meanings
 from synapse_detect.io.marks.own_csv import marks_table
 from synapse_detect.io.marks.records import Marks, marked_layers, tidy_points, tidy_regions
-from synapse_detect.io.marks.tables import read_array, read_frame
+from synapse_detect.io.marks.tables import read_array, read_table
 from synapse_detect.io.marks.units import place
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
 
@@ -43,7 +42,7 @@ def read_marks(source: Any, images: Sequence[Image], options: MarkOptions = DEFA
     image_paths = {path.resolve() for image in images for path in image.paths}
     placed = [entry_table({}).astype({"image": int})]
     for found, path, must_match in _entries(source, images, image_paths):
-        check_numbers(found)
+        found.check_numbers()
         entries = with_meanings(found, options)
         names = entries.table["image"].unique()
         targets = finder.find_all(entries.source, [name for name in names if name])
@@ -51,17 +50,15 @@ def read_marks(source: Any, images: Sequence[Image], options: MarkOptions = DEFA
         if "" in names or entries.image_shape is not None:
             targets[""] = _unnamed_target(entries, path, must_match, finder)
         rows_by_name = entries.table.groupby("image").indices
-        tables = [
-            place(
-                replace(entries, table=entries.table.iloc[rows_by_name.get(name, [])]),
-                target,
-                images[target.image_number],
-                options,
-            )
-            for name, target in targets.items()
-        ]
+        tables = []
+        for name, target in targets.items():
+            own = replace(entries, table=entries.table.iloc[rows_by_name.get(name, [])])
+            tables.append(place(own, target, images[target.image_number], options))
         placed += [pd.concat(tables).sort_index()] if tables else []
-    return _merge(pd.concat(placed, ignore_index=True), images, options)
+    merged = _merge(pd.concat(placed, ignore_index=True), images, options)
+    if isinstance(source, Marks):  # Its ids and details do not pass through a table.
+        return replace(merged, points=tidy_points(source.points), details=source.details)
+    return merged
 
 
 def _entries(
@@ -69,9 +66,9 @@ def _entries(
 ) -> Iterator[tuple[Entries, Path | None, bool]]:
     """Each set of entries, its file, and whether that file must be named after an image."""
     if isinstance(source, Marks):
-        yield replace(read_frame(marks_table(source, images)), units="px"), None, False
+        yield replace(read_table(marks_table(source, images)), units="px"), None, False
     elif isinstance(source, pd.DataFrame):
-        yield read_frame(source), None, False
+        yield read_table(source), None, False
     elif isinstance(source, str | os.PathLike):
         yield from _file_entries(Path(source), images, image_paths)
     elif is_array(source):

@@ -1,5 +1,6 @@
-"""Tables of marks from files, DataFrames and arrays, each passed to the reader of its dialect."""
+"""Tables of marks from files, DataFrames and arrays, in our dialect, napari's or Fiji's."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,29 +10,16 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.arrays import to_numpy
 from synapse_detect.io.files import PathLike
 from synapse_detect.io.marks.cells import read_cells
-from synapse_detect.io.marks.checks import check_numbers
 from synapse_detect.io.marks.columns import Columns
-from synapse_detect.io.marks.entries import SYNAPSE, Entries
-from synapse_detect.io.marks.fiji_results import is_fiji_results, read_fiji_results
-from synapse_detect.io.marks.napari_csv import read_napari
-from synapse_detect.io.marks.own_csv import read_own
+from synapse_detect.io.marks.entries import SYNAPSE, Entries, entry_table
+from synapse_detect.io.marks.own_csv import IMAGE_KEYS, read_own
+
+_FIJI_MEASUREMENTS = {"area", "mean", "stddev", "intden", "xm", "slice", "frame", "counter"}
+_FIJI_SUMMARY = ["Mean", "SD", "Min", "Max"]  # the rows that Results > Summarize adds
 
 
-def read_table_file(path: Path) -> Entries:
-    """Our CSV, napari's or Fiji's."""
-    return _read_dialect(_file_columns(path))
-
-
-def read_frame(frame: pd.DataFrame) -> Entries:
-    """A DataFrame with the columns of any of the three."""
-    return _read_dialect(_frame_columns(frame, "the table of marks"))
-
-
-def _frame_columns(frame: pd.DataFrame, name: str) -> Columns:
-    columns = Columns(name, frame.reset_index(drop=True))
-    if not _has_coordinates(set(columns.keys)):
-        raise InputError(f"{columns.source}: has no columns y and x; name its columns image, z, y and x")
-    return columns
+def read_table(source: PathLike | pd.DataFrame) -> Entries:
+    return _read_dialect(_columns(source, "the table of marks"))
 
 
 def read_array(array: Any) -> Entries:
@@ -42,7 +30,7 @@ def read_array(array: Any) -> Entries:
             f"the array of marks holds {values.dtype} in the shape {values.shape}; "
             "give one row of numbers (y, x) or (z, y, x) for each mark"
         )
-    return read_frame(pd.DataFrame(values.astype(float), columns=["z", "y", "x"][-values.shape[1] :]))
+    return read_table(pd.DataFrame(values.astype(float), columns=["z", "y", "x"][-values.shape[1] :]))
 
 
 def read_points_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
@@ -50,28 +38,28 @@ def read_points_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
 
     An absent image is "" and an absent z is 0. Background and region rows are left out.
     """
-    columns = (
-        _frame_columns(source, "the table")
-        if isinstance(source, pd.DataFrame)
-        else _file_columns(Path(source))
-    )
+    columns = _columns(source, "the table")
     entries = _read_dialect(columns)
     if entries.units == "ask":
         raise InputError(
             f"{columns.source}: is a Fiji table, whose unit is unknown without its image; give image,z,y,x"
         )
-    check_numbers(entries)
+    entries.check_numbers()
     points = entries.table[["image", "z", "y", "x"]].fillna({"z": 0}).astype({"z": "int64"})
     is_synapse = entries.table["label"] == SYNAPSE
     if "score" in columns.keys:
         points["score"] = columns.numbers(score="score", y="y", x="x")["score"].to_numpy()
-        if (has_no_score := points["score"].isna() & is_synapse).any():
-            raise entries.error(has_no_score.idxmax(), "has no score; fill it in or delete the line")
+        entries.refuse(points["score"].isna() & is_synapse, "has no score; fill it in or delete the line")
     return points[is_synapse].reset_index(drop=True)
 
 
-def _file_columns(path: Path) -> Columns:
-    return Columns(str(path), *read_cells(path, _has_coordinates))
+def _columns(source: PathLike | pd.DataFrame, frame_name: str) -> Columns:
+    if not isinstance(source, pd.DataFrame):
+        return Columns(str(source), *read_cells(Path(source), _has_coordinates))
+    columns = Columns(frame_name, source.reset_index(drop=True))
+    if not _has_coordinates(set(columns.keys)):
+        raise InputError(f"{frame_name}: has no columns y and x; name its columns image, z, y and x")
+    return columns
 
 
 def _has_coordinates(keys: set[str]) -> bool:
@@ -79,6 +67,41 @@ def _has_coordinates(keys: set[str]) -> bool:
 
 
 def _read_dialect(columns: Columns) -> Entries:
-    if "axis-0" in columns.keys:
-        return read_napari(columns)
-    return read_fiji_results(columns) if is_fiji_results(columns) else read_own(columns)
+    keys = set(columns.keys)
+    if "axis-0" in keys:
+        return _read_napari(columns)
+    # Two of Fiji's three signs suffice: an unnamed first column, capitals, and one of its measurements.
+    signs = [columns.keys[0] == "", "X" in columns.cells.columns, bool(keys & _FIJI_MEASUREMENTS)]
+    is_fiji = not keys & {"z", *IMAGE_KEYS} and (sum(signs) >= 2 or "x" not in keys)
+    return _read_fiji_results(columns) if is_fiji else read_own(columns)
+
+
+def _read_napari(columns: Columns) -> Entries:
+    """The axes are in (z, y, x) order. Features follow, so one named `label` works as in our own table."""
+    if "shape-type" in columns.keys:
+        raise InputError(f"{columns.source}: is a napari shapes layer; save a points layer")
+    if "axis-3" in columns.keys:
+        raise InputError(f"{columns.source}: has more than three axes; mark on an image with only z, y and x")
+    axes = {f"axis-{number}": name for number, name in enumerate("zyx" if "axis-2" in columns.keys else "yx")}
+    headers = [axes.get(key, "" if key in ("z", "y", "x") else key) for key in columns.keys]
+    entries = read_own(replace(columns, cells=columns.cells.set_axis(headers, axis=1)))
+    # Points that were placed in the 3D view lie between layers.
+    return replace(entries, table=entries.table.assign(z=entries.table["z"].round()))
+
+
+def _read_fiji_results(columns: Columns) -> Entries:
+    """X and Y, or else the centre of mass XM and YM, in a unit that is not stated; and a 1-based Slice."""
+    if columns.texts("label").tail(len(_FIJI_SUMMARY)).tolist() == _FIJI_SUMMARY:
+        columns = replace(columns, cells=columns.cells.iloc[: -len(_FIJI_SUMMARY)])
+    y_key, x_key = ("y", "x") if "x" in columns.keys else ("ym", "xm")
+    table = columns.numbers(
+        y=y_key, x=x_key, area="area", z="slice", frame="frame", channel="ch", type="counter"
+    )
+    table[["z", "frame", "channel"]] -= 1
+    # A stack that is no hyperstack calls its layers slices, even if its file calls them frames.
+    if not {"frame", "ch"} & set(columns.keys):
+        table["frame"] = table["channel"] = table["z"]
+    # Points have no area and count from the pixel's centre; centroids count from its corner.
+    table["is_edge"] = (table["area"] > 0) | (x_key == "xm")
+    table["image"] = columns.texts("label").str.replace(r":.*", "", regex=True)  # title:ROI:slice
+    return Entries(columns.source, columns.item_name, entry_table(table), units="ask")

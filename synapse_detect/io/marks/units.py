@@ -22,9 +22,8 @@ def place(entries: Entries, target: Target, image: Image, options: MarkOptions) 
     _check_same_image(entries, target, image, options)
     table = _in_pixels(entries, image, options)
     table["z"] = _layers(entries, target, image)
-    table["depth"] = np.minimum(
-        table["depth"], target.first_layer + target.layer_count - table["z"].fillna(0)
-    )
+    layers_left = target.first_layer + target.layer_count - table["z"].fillna(0)
+    table["depth"] = np.minimum(table["depth"], layers_left)
     _check_within(entries, table, target, image)
     return table.assign(image=target.image_number)
 
@@ -77,17 +76,15 @@ def _layers(entries: Entries, target: Target, image: Image) -> pd.Series:
         z = (table["plane"] // planes_per_layer).fillna(table[_DEPTH_COLUMNS[depth_letter]])
     if target.layer_count == 1:
         z = z.fillna(0).replace(target.first_layer, 0)  # a file of a stack may carry the stack's z
-    if (has_no_layer := z.isna() & (table["label"] != REGION)).any():
-        raise entries.error(
-            has_no_layer.idxmax(),
-            f"names no layer, but {target.name} has {target.layer_count}; "
-            "give each mark its z, counted from 0, or its slice in ImageJ",
-        )
+    entries.refuse(
+        z.isna() & (table["label"] != REGION),
+        f"names no layer, but {target.name} has {target.layer_count}; "
+        "give each mark its z, counted from 0, or its slice in ImageJ",
+    )
     if (is_beyond := (z < 0) | (z >= target.layer_count)).any():
-        row = is_beyond.idxmax()
-        raise entries.error(
-            row,
-            f"z = {z[row]:g} is outside {target.name}, whose layers are 0 to {target.layer_count - 1}; "
+        entries.refuse(
+            is_beyond,
+            f"z = {z[is_beyond.idxmax()]:g} is outside {target.name}, whose layers are 0 to {target.layer_count - 1}; "
             "check the image, and that z counts from 0",
         )
     return z + target.first_layer
@@ -95,13 +92,12 @@ def _layers(entries: Entries, target: Target, image: Image) -> pd.Series:
 
 def _check_within(entries: Entries, table: pd.DataFrame, target: Target, image: Image) -> None:
     _, height, width = image.shape
-    is_outside = _is_outside(table, height, width)
-    if is_outside.any():
+    if (is_outside := _is_outside(table, height, width)).any():
         row = is_outside.idxmax()
         fits_if_swapped = not _is_outside(table, width, height).any()
         fix = "swapping x and y would fit" if fits_if_swapped else "check the image and the units"
-        raise entries.error(
-            row,
+        entries.refuse(
+            is_outside,
             f"y = {table['y'][row]:g}, x = {table['x'][row]:g} is outside {target.name}, {height} px high "
             f"and {width} px wide ({is_outside.sum()} of its {len(table)} marks lie outside); {fix}",
         )
