@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -16,6 +15,7 @@ from synapse_detect.config import Settings
 from synapse_detect.detection.profiles import detections_table, select_layers, whole_layers
 from synapse_detect.detection.tiles import ScoredBlock, Unreadable, batch_pixels, plan_tiles, score_tile
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.blocks import Block
 from synapse_detect.io.files import PathLike, reading
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.model_file import checksum, read_model_file, write_model_file
@@ -99,11 +99,14 @@ class Detector:
         tile_size_px: int | None = None,
         progress: Progress = silent,
         keep_vectors: bool = False,
+        blocks: Sequence[Block] = (),
     ) -> Iterator[ScoredBlock]:
-        """The scored candidates of each block, before selection."""
+        """The scored candidates of `blocks`, by default of all, before selection."""
         tiles = plan_tiles(images, self.settings.blocks, tile_size_px, batch_pixels(self.device))
-        work = partial(score_tile, self.model, images, keep_vectors=keep_vectors)
         done, total = 0, sum(math.prod(image.shape) for image in images)
+        if blocks:
+            tiles, total = ((block,) for block in blocks), sum(block.core_pixels for block in blocks)
+        work = partial(score_tile, self.model, images, keep_vectors=keep_vectors)
         for results in map_in_order(work, tiles, self.device):
             for result in results:
                 if isinstance(result, Unreadable):
@@ -131,11 +134,14 @@ class Detector:
         return checksum(*self.model.state())
 
     def to(self, device: str | torch.device) -> "Detector":
-        return self._unpack(*self._pack(), self.model.stages, device)
+        model = Model.from_state(*self.model.state(), self.model.stages, choose_device(device))
+        return replace(self, model=model)
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file that holds all that `detect` needs."""
-        write_model_file(path, *self._pack())
+        record, arrays = self.model.state()
+        record |= {"threshold": self.threshold, "summary": self.summary, "written_by": __version__}
+        write_model_file(path, record, arrays)
 
     @classmethod
     def load(
@@ -150,19 +156,5 @@ class Detector:
             )
         device = choose_device(device)
         with reading(path, "a model"):
-            return cls._unpack(record, arrays, stages, device)
-
-    def _pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        record, arrays = self.model.state()
-        return record | {
-            "threshold": self.threshold,
-            "summary": self.summary,
-            "written_by": __version__,
-        }, arrays
-
-    @classmethod
-    def _unpack(
-        cls, record: dict[str, Any], arrays: dict[str, np.ndarray], stages: Stages, device: str | torch.device
-    ) -> "Detector":
-        model = Model.from_state(record, arrays, stages, choose_device(device))
-        return cls(model, record["threshold"], record["summary"])
+            model = Model.from_state(record, arrays, stages, device)
+            return cls(model, record["threshold"], record["summary"])

@@ -43,8 +43,7 @@ def evaluate(
     settings = method.settings()
     opened = sd.open_images(images, image_options)
     marked = sd.read_marks(marks, opened, mark_options)
-    inputs = [*marks, *method.files(), *(path for image in opened for path in image.paths)]
-    check_folder(output, inputs, overwrite)
+    check_folder(output, method.inputs(opened, marks), overwrite)
 
     with progress_bar() as progress:
         result = sd.evaluate(

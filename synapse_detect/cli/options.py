@@ -6,7 +6,7 @@ A group of options fills a record. A command takes it as one parameter, `Annotat
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -26,12 +26,13 @@ class MethodOptions:
     config: Path | None = None
     seed: int | None = None
 
-    def files(self) -> list[Path]:
-        return [path for path in (self.weights, self.config) if path]
+    def inputs(self, images: Sequence[Any], marks: Sequence[Path]) -> list[Path]:
+        """All the files that a run of this method on opened `images` reads, and so may not write."""
+        paths = (path for image in images for path in image.paths)
+        return [*marks, *filter(None, (self.weights, self.config)), *paths]
 
     def settings(self, k: int | None = None, threshold: float | None = None) -> "sd.Settings":
         """The preset, then the file, then the options: each overrides the one before."""
-
         settings = sd.Settings.preset(self.preset)
         if self.config is not None:
             settings = settings.changed_by_file(self.config)

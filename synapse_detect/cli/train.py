@@ -29,9 +29,8 @@ def train(
     opened = sd.open_images(images, image_options)
     marked = sd.read_marks(marks, opened, mark_options)
     sheet = output.with_name(f"{output.name.removesuffix('.safetensors')}.marks.png")
-    inputs = [*marks, *method.files(), *(path for image in opened for path in image.paths)]
-    check_output(output, inputs, overwrite)
-    check_output(sheet, inputs, overwrite)
+    for path in (output, sheet):
+        check_output(path, method.inputs(opened, marks), overwrite)
 
     from synapse_detect.report.pictures import write_contact_sheet
 

@@ -62,13 +62,10 @@ def _select(
     model: Model, layers: list[ScoredLayer], starts: list[int], steps: list[int]
 ) -> list[ScoredLayer]:
     counts = [len(layer.candidates) for layer in layers]
-    numbers, layer_steps = np.array(
-        [(starts[layer.image] + layer.z, steps[layer.image]) for layer in layers]
-    ).T
+    numbers = np.array([starts[layer.image] + layer.z for layer in layers])
+    layer_steps = np.repeat([steps[layer.image] for layer in layers], counts)
     candidates = np.concatenate([layer.candidates for layer in layers])
-    candidates = selected(
-        model, candidates, (numbers - numbers[0]).repeat(counts), layer_steps.repeat(counts)
-    )
+    candidates = selected(model, candidates, (numbers - numbers[0]).repeat(counts), layer_steps)
     parts = np.split(candidates, np.cumsum(counts)[:-1])
     return [layer._replace(candidates=part) for layer, part in zip(layers, parts, strict=True)]
 

@@ -13,7 +13,6 @@ from synapse_detect.config import Settings
 from synapse_detect.errors import InputError
 from synapse_detect.evaluation import controls, metrics, outcomes, stage_recall
 from synapse_detect.evaluation.nested import MIN_FOLDS, Fold, choose, run_folds
-from synapse_detect.evaluation.views import View, busiest_views
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import read_marks
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
@@ -44,7 +43,7 @@ class Evaluation:
     headline: dict[str, float]
     tables: dict[str, pd.DataFrame]
     gallery: list[outcomes.Case]
-    views: list[View]
+    views: list[outcomes.View]
     warnings: list[str]
 
 
@@ -122,7 +121,7 @@ def evaluate(
         headline=headline,
         tables=tables,
         gallery=outcomes.gallery(first, found),
-        views=busiest_views(first, found),
+        views=outcomes.busiest_views(first, found),
         warnings=_warnings(tested, len(marked.synapses)),
     )
 

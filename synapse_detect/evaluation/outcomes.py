@@ -1,4 +1,4 @@
-"""Each hit, miss and false detection of the held-out folds, and the training examples that it resembles."""
+"""Each hit, miss and false detection of the held-out folds, as a table, as a gallery and in the tissue."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,12 +9,14 @@ import torch
 
 from synapse_detect.evaluation.nested import Fold
 from synapse_detect.evaluation.stage_recall import is_accepted, own_marks
+from synapse_detect.geometry.blocks import Block
 from synapse_detect.model import pictures
 from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 OUTCOMES = ("hit", "miss", "false")
 CASES_PER_OUTCOME = 12
 LIKE_SHOWN = 2
+VIEWS = 4
 _LOCAL = ["block", "block_y_nm", "block_x_nm"]
 
 
@@ -27,8 +29,18 @@ class Case(NamedTuple):
     like_background: np.ndarray
 
 
+class View(NamedTuple):
+    """One block. All positions are nanometres from its corner."""
+
+    block: Block
+    marks_yx: np.ndarray
+    detections_yx: np.ndarray
+    fold_boxes: np.ndarray
+    """(folds, 2, 2): the least and the greatest y and x, infinite at the outside."""
+
+
 def outcomes_table(fold: Fold, gaps_nm: pd.DataFrame) -> pd.DataFrame:
-    """A row for each accepted detection and each missed mark. `gaps_nm` is from `funnel.trace`."""
+    """A row for each accepted detection and each missed mark. `gaps_nm` is from `stage_recall.trace`."""
     data, embedded = fold.trial.held_out.data, fold.trial.held_out.embedded
     ranking, rows, claimed = fold.judged
     accepted, ours = is_accepted(fold), own_marks(fold).cpu().numpy()
@@ -55,9 +67,8 @@ def outcomes_table(fold: Fold, gaps_nm: pd.DataFrame) -> pd.DataFrame:
 
     points = torch.cat([centres, data.marks[missed]])
     table[_LOCAL] = points.cpu().numpy()
-    return (
-        data.locate(points).round(1).join(table).assign(fold=fold.number + 1, threshold=fold.choice.threshold)
-    )
+    table = table.assign(fold=fold.number + 1, threshold=fold.choice.threshold)
+    return data.locate(points).round(1).join(table)
 
 
 def without_internals(outcomes: pd.DataFrame) -> pd.DataFrame:
@@ -86,3 +97,20 @@ def _case(fold: Fold, row: dict) -> Case:
         [other.picture for other in like if other.origin.is_synapse == kind] for kind in (True, False)
     )
     return Case(row, pictures(data.scene, point)[0].cpu().numpy(), *map(np.array, by_class))
+
+
+def busiest_views(folds: Sequence[Fold], outcomes: pd.DataFrame) -> list[View]:
+    """The blocks with the most marks, however well they went. `folds` are one repeat."""
+    data = folds[0].trial.held_out.data
+    marks = data.marks.cpu().numpy()
+    boxes = np.reshape([fold.trial.held_out.box for fold in folds], (-1, 2, 2))
+    detections = outcomes[outcomes["outcome"] != "miss"]
+    return [
+        View(
+            data.blocks[number],
+            marks[marks[:, 0] == number, 1:],
+            detections.loc[detections["block"] == number, _LOCAL[1:]].to_numpy(),
+            boxes - data.frames.origins[number].cpu().numpy(),
+        )
+        for number in sorted(pd.Series(marks[:, 0].astype(int)).value_counts().index[:VIEWS])
+    ]

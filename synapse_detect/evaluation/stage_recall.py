@@ -33,9 +33,8 @@ def trace(fold: Fold) -> tuple[pd.Series, pd.DataFrame]:
     # The margins of blocks overlap, and would count their points twice.
     early = [data.frames.in_cores(points) for points in funnel]
     accepted = embedded.centres[fold.judged.rows[is_accepted(fold)]]
-    places = dict(
-        zip(STAGES, map(data.to_global, [*early, funnel.candidates[embedded.ids], accepted]), strict=True)
-    )
+    stages = [*early, funnel.candidates[embedded.ids], accepted]
+    places = dict(zip(STAGES, map(data.to_global, stages), strict=True))
     counts = {stage: int(held_out.counts(points).sum()) for stage, points in places.items()}
     gaps_nm = {
         stage: nearest_within(marks, points, FARTHEST_NM).distance.tolist()

@@ -44,9 +44,8 @@ class Encoder(PatchNetwork):
         x = convolve_grey(x, self.convolutions[0]).relu_()
         for convolution in self.convolutions[1:]:
             x = convolution(x).relu_()
-        x = F.leaky_relu(
-            self.embed(x.permute(0, 2, 3, 1).flatten(1)), 0.2
-        )  # With so few units, none may die.
+        # With so few units, none may die.
+        x = F.leaky_relu(self.embed(x.permute(0, 2, 3, 1).flatten(1)), 0.2)
         return torch.cat([self.head(x), x], 1)
 
     def predict(self, scene: Scene, points: Tensor, angles: Tensor, views: int | None = None) -> Prediction:

@@ -11,7 +11,7 @@ import numpy as np
 from synapse_detect import __version__
 from synapse_detect.config import Settings
 from synapse_detect.evaluation.cross_validation import Evaluation
-from synapse_detect.evaluation.views import View
+from synapse_detect.evaluation.outcomes import View
 from synapse_detect.io.images import Image
 from synapse_detect.model import PICTURE_NM_PER_PX, PICTURE_PX
 from synapse_detect.report import plots

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,10 +31,12 @@ class History:
         self.removed_path = path.with_suffix(".removed.json")
         self._on_disk = self._read_bytes()
         self.was_resumed = self._on_disk is not None
-        self.notes = Notes(
-            read_marks(path, images) if self.was_resumed else read_marks(marks, images, options),
-            self._read_removed() if self.was_resumed and self.removed_path.exists() else (),
-        )
+        marks = read_marks(path, images) if self.was_resumed else read_marks(marks, images, options)
+        removed = []
+        if self.was_resumed and self.removed_path.exists():
+            with reading(self.removed_path, "a list of removed examples"):
+                removed = [Origin(**entry) for entry in json.loads(self.removed_path.read_text())]
+        self.notes = Notes(marks, tuple(removed))
         self._steps: list[tuple[Notes, Place | None]] = []
 
     def change(
@@ -49,11 +50,9 @@ class History:
         before = self.notes
         points = tidy_points(before.marks.points if points is None else points)
         regions = tidy_regions(before.marks.regions if regions is None else regions)
-        marks = Marks(points, regions, before.marks.details.filter(points.index, axis=0))
         if regions.empty:  # This is how a file without regions is read.
-            marks = replace(
-                marks, regions=marked_layers(marks.synapses, self.images, all_layers_marked=False)
-            )
+            regions = marked_layers(points[points["is_synapse"]], self.images, all_layers_marked=False)
+        marks = Marks(points, regions, before.marks.details.filter(points.index, axis=0))
         self._save(Notes(marks, before.removed if removed is None else removed))
         self._steps.append((before, place))
 
@@ -79,7 +78,3 @@ class History:
 
     def _read_bytes(self) -> bytes | None:
         return self.path.read_bytes() if self.path.exists() else None
-
-    def _read_removed(self) -> tuple[Origin, ...]:
-        with reading(self.removed_path, "a list of removed examples"):
-            return tuple(Origin(**entry) for entry in json.loads(self.removed_path.read_text()))

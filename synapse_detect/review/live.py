@@ -1,25 +1,58 @@
-"""Candidates that keep their feature vectors, and so can be scored again in an instant."""
+"""The blocks that a review holds in memory: with their feature vectors, they score again in an instant."""
 
+import itertools
+import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
 
+from synapse_detect.config import BlockSettings
 from synapse_detect.detection.candidates import scored
 from synapse_detect.detection.profiles import detections_table, select_layers, whole_layers
-from synapse_detect.detection.tiles import ScoredBlock, Unreadable, score_tile
 from synapse_detect.detector import Detector
-from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import Block
+from synapse_detect.geometry.blocks import Block, grid
+from synapse_detect.geometry.coordinates import in_span, px_to_edge
 from synapse_detect.io.images import Image
-from synapse_detect.kernels.devices import map_in_order
 from synapse_detect.model import Model
 from synapse_detect.progress import Progress
-from synapse_detect.review.places import by_number
+from synapse_detect.review.places import Place, by_number
 
 DETECTION_COLUMNS = {"image": "int64", "z": "int64", "y": "float64", "x": "float64", "score": "float64"}
+# Few enough candidates to score again between two key presses.
+MAX_AREA_NM2 = 10_000e6
+
+
+def blocks_around(images: Sequence[Image], centre: Place, settings: BlockSettings) -> list[Block]:
+    """All blocks if they fit in `MAX_AREA_NM2`; else those nearest to `centre`, then the next images'."""
+    chosen: list[Block] = []
+    left_nm2 = MAX_AREA_NM2
+    for number in [*range(centre.image, len(images)), *range(centre.image)]:
+        image = images[number]
+        rows, columns = grid(image, settings)
+        block_nm2 = math.prod(image.shape[1:]) * image.pixel_size_nm**2 / (len(rows) * len(columns))
+        count = int(left_nm2 / block_nm2) if chosen else max(1, int(left_nm2 / block_nm2))
+        # Layers count as far apart, so that a deep stack gives a wide slab and not a thin column.
+        gaps_nm = [np.abs(np.arange(image.shape[0]) - centre.z) * settings.side_nm / 4]
+        for spans, at in ((rows, centre.y), (columns, centre.x)):
+            middles = np.array([(span.core_start + span.core_stop) / 2 for span in spans])
+            gaps_nm.append(np.abs(middles - px_to_edge(at)) * image.pixel_size_nm)
+        near = itertools.product(*(np.argsort(gaps, kind="stable")[:count].tolist() for gaps in gaps_nm))
+        cells = sorted(near, key=lambda cell: math.hypot(*map(np.ndarray.item, gaps_nm, cell)))[:count]
+        chosen += [Block(number, z, rows[row], columns[column]) for z, row, column in cells]
+        left_nm2 -= len(cells) * block_nm2
+    return sorted(chosen)
+
+
+def in_blocks(table: pd.DataFrame, blocks: Sequence[Block]) -> np.ndarray:
+    """Which rows lie in the core of one of the blocks."""
+    image, z, y, x = (table[name].to_numpy() for name in Place._fields)
+    is_inside = np.zeros(len(table), bool)
+    for block in blocks:
+        in_core = in_span(y, *block.rows[2:]) & in_span(x, *block.columns[2:])
+        is_inside |= (image == block.image) & (z == block.z) & in_core
+    return is_inside
 
 
 class LiveDetections:
@@ -27,14 +60,8 @@ class LiveDetections:
         self, detector: Detector, images: Sequence[Image], blocks: Sequence[Block], progress: Progress
     ) -> None:
         self.images, self.blocks = images, blocks
-        results: list[ScoredBlock] = []
-        work = partial(score_tile, detector.model, images, keep_vectors=True)
-        progress("Detecting", 0, len(blocks))
-        for (result,) in map_in_order(work, [(block,) for block in blocks], detector.device):
-            if isinstance(result, Unreadable):
-                raise InputError(result.message)
-            results.append(result)
-            progress("Detecting", len(results), len(blocks))
+        progress("Detecting", 0, 1)
+        results = list(detector.score(images, progress=progress, keep_vectors=True, blocks=blocks))
         vectors = [result.vectors for result in results if result.vectors is not None]
         self._vectors = torch.from_numpy(np.concatenate(vectors)).to(detector.device)
         self._layers = list(whole_layers(results))

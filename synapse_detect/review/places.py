@@ -41,7 +41,7 @@ def nearest(
 
 
 def by_number(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:
-    """File names and layers of files -> indices and layers of `images`. Other files get the index -1."""
+    """The reverse of `by_name`. Other files get the index -1."""
     starts = pd.DataFrame(
         [
             (name, number, first)
@@ -52,9 +52,3 @@ def by_number(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:
     ).set_index("name")
     found = starts.reindex(table["image"]).fillna({"number": -1, "first": 0}).to_numpy(int)
     return table.assign(image=found[:, 0], z=table["z"].to_numpy(int) + found[:, 1])
-
-
-def by_name(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:
-    """The reverse of `by_number`."""
-    files = [images[number].locate(z) for number, z in zip(table["image"], table["z"], strict=True)]
-    return table.assign(image=[name for name, _ in files], z=[z for _, z in files])

@@ -20,16 +20,16 @@ from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
 from synapse_detect.io.files import PathLike, check_output, write_table
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_points_table
+from synapse_detect.io.marks.records import by_name
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
 from synapse_detect.kernels.devices import choose_device
 from synapse_detect.model import Neighbour, Origin
 from synapse_detect.progress import Progress, silent
-from synapse_detect.review.area import blocks_around, in_block
 from synapse_detect.review.corrections import Corrector, comes_from
 from synapse_detect.review.history import History, Notes
-from synapse_detect.review.live import DETECTION_COLUMNS, LiveDetections
+from synapse_detect.review.live import DETECTION_COLUMNS, LiveDetections, blocks_around, in_blocks
 from synapse_detect.review.order import informative_first
-from synapse_detect.review.places import Place, by_name, by_number, nearest
+from synapse_detect.review.places import Place, by_number, nearest
 from synapse_detect.stages.chain import STANDARD_STAGES
 from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
@@ -90,10 +90,10 @@ class Review:
             detections = Path(detections, "detections.csv")
         check_output(self.path, [detections] if detections else [], overwrite=True)
         self._history = History(self.path, self.images, [] if marks is None else marks, mark_options)
+        self.was_resumed = self._history.was_resumed
         self._given = _read_detections(detections, self.images)
-        self._inputs = [
-            source for source in (marks, model, detections, self.path) if isinstance(source, str | Path)
-        ]
+        sources = (marks, model, detections, self.path)
+        self._inputs = [source for source in sources if isinstance(source, str | Path)]
         self._weights, self._device = weights, choose_device(device)
         if model is None and self.was_resumed and self.model_path.exists():
             model = self.model_path
@@ -108,10 +108,6 @@ class Review:
     @property
     def marks(self) -> Marks:
         return self._history.notes.marks
-
-    @property
-    def was_resumed(self) -> bool:
-        return self._history.was_resumed
 
     @property
     def has_model(self) -> bool:
@@ -153,9 +149,8 @@ class Review:
         """Delete the regions around `place`."""
         regions = self.marks.regions
         boxes = regions.to_numpy()
-        inside = (
-            (boxes[:, :2] == place[:2]) & in_span(np.array(place[2:]), boxes[:, 2:4], boxes[:, 4:])
-        ).all(1)
+        in_box = in_span(np.array(place[2:]), boxes[:, 2:4], boxes[:, 4:])
+        inside = ((boxes[:, :2] == place[:2]) & in_box).all(1)
         if not inside.any():
             raise InputError("there is no region here to erase")
         if (boxes == self._whole_layer(place)).all() and _has_point(self.marks.synapses, place):
@@ -241,10 +236,10 @@ class Review:
     def explain(self, place: Place, count: int = 3) -> list[Neighbour]:
         """The `count` nearest synapse examples, then as many of background. Each origin comes once."""
         live, ids = self._engine.candidates, self._detection_at(place)["id"].dropna()
-        vector = (
-            live.vector(ids.iloc[0]) if live and len(ids) else self._corrector().describe([place])[0][0][0]
-        )
-        return self.detector.model.explain(vector, count)
+        if live and len(ids):
+            return self.detector.model.explain(live.vector(ids.iloc[0]), count)
+        [(vectors, _)] = self._corrector().describe([place])
+        return self.detector.model.explain(vectors[0], count)
 
     def place_of(self, origin: Origin) -> Place | None:
         """Where an example lies, if its image is open."""
@@ -266,13 +261,11 @@ class Review:
         block = home_block(self.images, place, model.settings.blocks)
         scene = read_scene(self.images, block, model.settings, model.stages, model.device)
         funnel, frames = model.funnel(scene), Frames.of(self.images, [block], model.device)
-        points = funnel._asdict() | {
-            "first pass": funnel.candidates[model.embed(scene, funnel.candidates).ids]
-        }
+        passed = funnel.candidates[model.embed(scene, funnel.candidates).ids]
         size_nm = self.images[place.image].pixel_size_nm
         return {
             name: corner_nm_to_px(frames.in_image_nm(frames.in_cores(part)).cpu().numpy(), size_nm)
-            for name, part in points.items()
+            for name, part in (funnel._asdict() | {"first pass": passed}).items()
         }
 
     def results(self) -> pd.DataFrame:
@@ -315,15 +308,12 @@ class Review:
     def _score(self, notes: Notes, engine: _Engine) -> pd.DataFrame:
         found = self._given.assign(id=pd.Series(dtype="Int64"))
         if engine.corrector and engine.candidates:
-            for block in engine.candidates.blocks if len(found) else ():
-                found = found[~in_block(found, block)]
             live = engine.candidates.detections(engine.corrector.corrected(notes).model)
-            found = pd.concat([found, live], ignore_index=True)
+            found = pd.concat([found[~in_blocks(found, engine.candidates.blocks)], live], ignore_index=True)
         is_rejected = nearest(self.images, found, notes.marks.background, SAME_SYNAPSE_NM).is_found
         is_accepted = nearest(self.images, found, notes.marks.synapses, MATCH_RADIUS_NM).is_found
-        return found.assign(
-            status=np.select([is_rejected, is_accepted], ["rejected", "accepted"], "unreviewed")
-        )
+        status = np.select([is_rejected, is_accepted], ["rejected", "accepted"], "unreviewed")
+        return found.assign(status=status)
 
     def _corrector(self) -> Corrector:
         if self._engine.corrector is None:

@@ -12,17 +12,12 @@ from synapse_detect.review import Place, Review
 from synapse_detect.viewer.pyramid import Pyramid
 
 CLOSE_UP_NM = 2500
+RING = {"face_color": "transparent"}
 POINT_STYLES: dict[str, dict[str, Any]] = {
-    "detections": {"size": 280, "border_color": "yellow", "face_color": "transparent", "border_width": 0.06},
+    "detections": {**RING, "size": 280, "border_color": "yellow", "border_width": 0.06},
     "not synapses": {"size": 80, "face_color": "deepskyblue", "symbol": "x", "border_width": 0},
     "marks": {"size": 55, "face_color": "red", "border_width": 0},
-    "current": {
-        "size": 520,
-        "border_color": "magenta",
-        "face_color": "transparent",
-        "symbol": "square",
-        "border_width": 0.035,
-    },
+    "current": {**RING, "size": 520, "border_color": "magenta", "symbol": "square", "border_width": 0.035},
 }
 """Sizes are in nanometres."""
 STAGE_COLOURS = ("violet", "cyan", "springgreen", "orange", "white")
@@ -54,12 +49,8 @@ class Canvas:
 
     def place_at(self, position_nm: Any) -> Place:
         z, y, x = np.divide(position_nm[-3:], self._scale_nm)
-        return Place(
-            self.number,
-            min(max(round(z), 0), self.pyramid.image.shape[0] - 1),
-            round(float(y), 1),
-            round(float(x), 1),
-        )
+        layer = min(max(round(z), 0), self.pyramid.image.shape[0] - 1)
+        return Place(self.number, layer, round(float(y), 1), round(float(x), 1))
 
     def show_image(self, number: int) -> None:
         if number != self.number:
@@ -72,10 +63,9 @@ class Canvas:
         self.show_image(place.image)
         z_nm, *centre_nm = np.multiply(place[1:], self._scale_nm)
         self.viewer.dims.set_point(-3, z_nm)
-        self.viewer.scene.camera.center = centre_nm
-        self.viewer.scene.camera.zoom = max(
-            self.viewer.scene.camera.zoom, min(self.viewer.canvas.size) / CLOSE_UP_NM
-        )
+        camera = self.viewer.scene.camera
+        camera.center = centre_nm
+        camera.zoom = max(camera.zoom, min(self.viewer.canvas.size) / CLOSE_UP_NM)
 
     def draw(self, current: Place | None) -> None:
         drawn_z, self._drawn_z = self._drawn_z, None  # Drawing can itself move napari's sliders.
@@ -113,9 +103,8 @@ class Canvas:
         """Later stages get larger rings. Without points, the layers go."""
         self._remove([name for name in self.layers if name.startswith("stage: ")])
         for number, (name, part) in enumerate(points.items()):
-            style = {"border_color": STAGE_COLOURS[number], "face_color": "transparent", "border_width": 0.15}
-            style_of_stage = {"size": 20 + 18 * number, "visible": name == "candidates"}
-            self._draw_points(f"stage: {name}", part, style | style_of_stage)
+            style = {"size": 20 + 18 * number, "border_color": STAGE_COLOURS[number], "border_width": 0.15}
+            self._draw_points(f"stage: {name}", part, {**RING, **style, "visible": name == "candidates"})
 
     def redraw_overview(self) -> None:
         if self.pyramid.has_news:

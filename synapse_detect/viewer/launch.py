@@ -14,6 +14,7 @@ from synapse_detect.viewer.panel import Panel
 from synapse_detect.viewer.widgets import Message, button
 
 PANEL_WIDTH_PX = 380
+OPTIONAL_FILES = ("marks", "model", "detections")
 
 
 def open_window(review: Review) -> Panel:
@@ -43,10 +44,7 @@ class OpenForm(Scrolling):
         self.fields = Container(
             widgets=[
                 FileEdit(name="image", tooltip="A file, or type the path of a folder"),
-                *(
-                    FileEdit(name=name, label=f"{name} (optional)")
-                    for name in ("marks", "model", "detections")
-                ),
+                *(FileEdit(name=name, label=f"{name} (optional)") for name in OPTIONAL_FILES),
                 FloatSpinBox(name="pixel_size_nm", label="pixel size, nm", **scale),
                 FloatSpinBox(name="section_thickness_nm", label="sections, nm", **scale),
                 CheckBox(name="stack", text="The folder's files are one stack"),
@@ -62,10 +60,8 @@ class OpenForm(Scrolling):
 
     def _open(self) -> None:
         values = self.fields.asdict()
-        image, marks, model, detections = (
-            None if values[name] == Path() else values[name]
-            for name in ("image", "marks", "model", "detections")
-        )
+        paths = {name: values[name] for name in ("image", *OPTIONAL_FILES) if values[name] != Path()}
+        image = paths.pop("image", None)
         if image is None:
             self.message.say("Choose an image.", is_error=True)
             return
@@ -73,10 +69,7 @@ class OpenForm(Scrolling):
             options = ImageOptions(
                 values["pixel_size_nm"] or None, values["section_thickness_nm"] or None, values["stack"]
             )
-            path = default_review_path(image, marks)
-            review = Review(
-                open_images(image, options), path, marks=marks, model=model, detections=detections
-            )
-            panel = Panel(self._viewer, review)
+            path = default_review_path(image, paths.get("marks"))
+            panel = Panel(self._viewer, Review(open_images(image, options), path, **paths))
             self._form = self.takeWidget()  # It must outlive its own button's click.
             self.setWidget(panel)

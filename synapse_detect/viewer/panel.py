@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import napari
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import QSignalBlocker, Qt, QTimer
 from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import (
     QApplication,
@@ -76,9 +76,8 @@ class Panel(QWidget):
         self.tools["Select" if review.has_model or len(review.detections) else "Synapse"].click()
         if review.has_model:
             self.detect()
-        self.message.say(
-            f"{'Going on from' if review.was_resumed else 'Each change is saved in'} {review.path.name}"
-        )
+        saving = "Going on from" if review.was_resumed else "Each change is saved in"
+        self.message.say(f"{saving} {review.path.name}")
         self.refresh()
 
     def _lay_out(self) -> None:
@@ -104,8 +103,8 @@ class Panel(QWidget):
         }
         keys = {
             "Next": ("K", self.next),
-            "Accept": ("Y", self.accept),
-            "Reject": ("N", self.reject),
+            "Accept": ("Y", lambda: self.decide(self.review.accept)),
+            "Reject": ("N", lambda: self.decide(self.review.reject)),
             "Undo": ("U", self.undo),
         }
         for name, (key, method) in keys.items():
@@ -151,9 +150,8 @@ class Panel(QWidget):
                 f"Synapses: {len(review.marks.synapses)}   Not: {len(review.marks.background)}   "
                 f"Fully marked regions: {len(review.marks.regions)}"
             )
-            self.slider.blockSignals(True)
-            self.slider.setValue(round(review.threshold * SLIDER_STEPS))
-            self.slider.blockSignals(False)
+            with QSignalBlocker(self.slider):
+                self.slider.setValue(round(review.threshold * SLIDER_STEPS))
             for name, is_usable in {
                 "Train": is_idle,
                 "Detect": is_idle and review.has_model,
@@ -217,9 +215,8 @@ class Panel(QWidget):
             self.canvas.draw_stages({})
         else:
             centre = self.canvas.centre
-            self.background.start(
-                lambda _: self.review.stage_points(centre), functools.partial(self._on_stages, centre)
-            )
+            then = functools.partial(self._on_stages, centre)
+            self.background.start(lambda _: self.review.stage_points(centre), then)
 
     def _on_stages(self, place: Place, points: dict[str, Any]) -> None:
         if place[:2] == self.canvas.centre[:2]:
@@ -232,14 +229,7 @@ class Panel(QWidget):
         self._ask(self.review.next(skip=self.current))
 
     @action
-    def accept(self) -> None:
-        self._decide(self.review.accept)
-
-    @action
-    def reject(self) -> None:
-        self._decide(self.review.reject)
-
-    def _decide(self, record: Callable[[Place], None]) -> None:
+    def decide(self, record: Callable[[Place], None]) -> None:
         assert self.current is not None
         record(self.current)
         self._ask(self.review.next())
@@ -300,16 +290,9 @@ class Panel(QWidget):
         """napari resumes this at each move of the mouse, and last at its release."""
         if not self.isVisible() or viewer.dims.ndisplay != 2:
             return
-        start, start_px, is_left = (
-            self.canvas.place_at(event.position),
-            event.pos,
-            event.button == LEFT_BUTTON,
-        )
-        is_drawing, is_drag, could_pan = (
-            is_left and self.tool == "Region",
-            False,
-            viewer.scene.camera.mouse_pan,
-        )
+        start, start_px = self.canvas.place_at(event.position), event.pos
+        is_left, is_drag = event.button == LEFT_BUTTON, False
+        is_drawing, could_pan = is_left and self.tool == "Region", viewer.scene.camera.mouse_pan
         viewer.scene.camera.mouse_pan = could_pan and not is_drawing
         yield
         while event.type == "mouse_move":

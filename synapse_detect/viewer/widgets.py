@@ -37,8 +37,8 @@ def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButto
     return widget
 
 
-def row(*widgets: QWidget) -> QWidget:
-    widget = QWidget()
+def row(*widgets: QWidget, within: QWidget | None = None) -> QWidget:
+    widget = within or QWidget()
     layout = QHBoxLayout(widget)
     layout.setContentsMargins(0, 0, 0, 0)
     for member in widgets:
@@ -72,10 +72,7 @@ class Background(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._bar, self.cancel_button = QProgressBar(), button("Cancel", self.cancel)
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self._bar)
-        layout.addWidget(self.cancel_button)
+        row(self._bar, self.cancel_button, within=self)
         self._pool = ThreadPoolExecutor(1)
         self._running: tuple[Future[Any], Callable[[Any], object]] | None = None
         self._is_cancelled, self._state = False, ("", 0.0)
@@ -140,11 +137,8 @@ class Gallery(QWidget):
         grey = neighbour.picture.tobytes()
         image = QImage(grey, side_px, side_px, side_px, QImage.Format.Format_Grayscale8)
         picture = QLabel()
-        picture.setPixmap(
-            QPixmap.fromImage(image.copy()).scaledToWidth(
-                PICTURE_SIDE_PX, Qt.TransformationMode.SmoothTransformation
-            )
-        )
+        pixmap = QPixmap.fromImage(image.copy())
+        picture.setPixmap(pixmap.scaledToWidth(PICTURE_SIDE_PX, Qt.TransformationMode.SmoothTransformation))
         kind, colour = ("synapse", "red") if origin.is_synapse else ("background", "deepskyblue")
         picture.setStyleSheet(f"border: 2px solid {colour}; padding: 0")
         name = origin.image if len(origin.image) <= 18 else f"…{origin.image[-17:]}"

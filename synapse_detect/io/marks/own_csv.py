@@ -10,7 +10,7 @@ from synapse_detect.io.files import PathLike, unescape_cell, write_table
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks.columns import Columns
 from synapse_detect.io.marks.entries import BACKGROUND, REGION, SYNAPSE, Entries, entry_table
-from synapse_detect.io.marks.records import Marks, marked_layers, tidy_regions
+from synapse_detect.io.marks.records import Marks, by_name, marked_layers, tidy_regions
 
 IMAGE_KEYS = ("image", "file", "filename", "file name", "file_name", "image name", "image_name")
 _LABELS = {"": SYNAPSE, SYNAPSE: SYNAPSE, BACKGROUND: BACKGROUND, REGION: REGION}
@@ -63,8 +63,7 @@ def marks_table(marks: Marks, images: Sequence[Image]) -> pd.DataFrame:
             width=(regions["x1"] - regions["x0"]).astype("Int64"),
         )
         table = pd.concat([table, boxes], ignore_index=True)
-    places = [images[number].locate(z) for number, z in zip(table["image"], table["z"], strict=True)]
-    return table.assign(image=[name for name, _ in places], z=[z for _, z in places])
+    return by_name(images, table)
 
 
 def write_marks(path: PathLike, marks: Marks, images: Sequence[Image]) -> None:

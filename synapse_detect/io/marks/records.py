@@ -45,9 +45,8 @@ class Marks:
 
 def tidy_points(points: pd.DataFrame) -> pd.DataFrame:
     """Typed and sorted, so that the order of rows never changes a result. Each point keeps its id."""
-    return (
-        points[list(POINT_COLUMNS)].astype(POINT_COLUMNS).sort_values(list(POINT_COLUMNS)).rename_axis("id")
-    )
+    names = list(POINT_COLUMNS)
+    return points[names].astype(POINT_COLUMNS).sort_values(names).rename_axis("id")
 
 
 def tidy_regions(boxes: Any) -> pd.DataFrame:
@@ -63,3 +62,9 @@ def marked_layers(synapses: pd.DataFrame, images: Sequence[Image], all_layers_ma
         layers = list(set(zip(synapses["image"], synapses["z"], strict=True)))
     boxes = [(number, z, 0, 0, *images[number].shape[1:]) for number, z in layers]
     return tidy_regions(boxes)
+
+
+def by_name(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:
+    """Indices and layers of `images` -> file names and layers of files."""
+    files = [images[number].locate(z) for number, z in zip(table["image"], table["z"], strict=True)]
+    return table.assign(image=[name for name, _ in files], z=[z for _, z in files])

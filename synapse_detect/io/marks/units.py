@@ -84,8 +84,8 @@ def _layers(entries: Entries, target: Target, image: Image) -> pd.Series:
     if (is_beyond := (z < 0) | (z >= target.layer_count)).any():
         entries.refuse(
             is_beyond,
-            f"z = {z[is_beyond.idxmax()]:g} is outside {target.name}, whose layers are 0 to {target.layer_count - 1}; "
-            "check the image, and that z counts from 0",
+            f"z = {z[is_beyond.idxmax()]:g} is outside {target.name}, whose layers are 0 to "
+            f"{target.layer_count - 1}; check the image, and that z counts from 0",
         )
     return z + target.first_layer
 
