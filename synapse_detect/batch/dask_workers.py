@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import cloudpickle
-import cv2
 import dask
 import torch
 from dask.system import CPU_COUNT
@@ -20,6 +19,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Tile
 from synapse_detect.io.images import Image
 from synapse_detect.kernels.devices import GPU_THREADS
+from synapse_detect.kernels.threads import keeping_torch_default, one_opencv_thread, one_torch_thread
 from synapse_detect.model.core import Model
 
 LOOPBACK = "127.0.0.1"
@@ -48,13 +48,14 @@ class Job:
 
     def score(self, tile: Tile) -> list[ScoredBlock | Unreadable]:
         # One core for each tile, as in `map_in_order`, gives the same result.
-        torch.set_num_threads(1)
-        cv2.setNumThreads(1)
+        with keeping_torch_default():
+            one_torch_thread()
         with _loading:
             if self._loaded is None:
                 detector, images = cloudpickle.loads(self._payload)
                 self._loaded = detector.to(self._own_device()).model, images
-        return score_tile(*self._loaded, tile)
+        with one_opencv_thread():
+            return score_tile(*self._loaded, tile)
 
     def _own_device(self) -> str:
         if self._is_local and self._device in ("auto", "cuda") and torch.cuda.is_available():

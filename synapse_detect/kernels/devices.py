@@ -5,12 +5,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import TypeVar
 
-import cv2
 import torch
 
 from synapse_detect.errors import InputError
+from synapse_detect.kernels.threads import keeping_torch_default, one_opencv_thread, one_torch_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -45,6 +46,28 @@ def _worker_streams(device: torch.device) -> list[torch.cuda.Stream]:
     return [torch.cuda.Stream(device) for _ in range(GPU_THREADS)]
 
 
+def _start_pool(device: torch.device, stack: ExitStack) -> tuple[ThreadPoolExecutor, int]:
+    """All threads start at once, so that torch's default is back before any work begins."""
+    streams = list(_worker_streams(device)) if device.type == "cuda" else []
+
+    def start(_: int) -> None:
+        all_running.wait()  # else one thread could take two of these calls
+        _thread.is_worker = True
+        one_torch_thread()
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            torch.cuda.set_stream(streams.pop())
+
+    with keeping_torch_default() as default:
+        torch.set_num_threads(default)  # The caller may have first used torch while another pool started.
+        threads = GPU_THREADS if device.type == "cuda" else default
+        pool, all_running = ThreadPoolExecutor(threads), threading.Barrier(threads)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        stack.callback(all_running.abort)
+        list(pool.map(start, range(threads)))
+    return pool, threads
+
+
 def map_in_order(
     work: Callable[[Item], Result], items: Iterable[Item], device: torch.device
 ) -> Iterator[Result]:
@@ -56,20 +79,10 @@ def map_in_order(
     if getattr(_thread, "is_worker", False):
         yield from map(work, items)
         return
-    torch_threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
-    threads = GPU_THREADS if device.type == "cuda" else torch_threads
-    streams = list(_worker_streams(device)) if device.type == "cuda" else []
 
     def finish_gpu_work() -> None:
         if device.type == "cuda":
             torch.cuda.current_stream(device).synchronize()
-
-    def start() -> None:
-        _thread.is_worker = True
-        torch.set_num_threads(1)
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-            torch.cuda.set_stream(streams.pop())
 
     def run(item: Item) -> Result:
         try:
@@ -79,9 +92,8 @@ def map_in_order(
         finish_gpu_work()
         return result
 
-    cv2.setNumThreads(1)
-    pool = ThreadPoolExecutor(threads, initializer=start)
-    try:
+    with one_opencv_thread(), ExitStack() as stack:
+        pool, threads = _start_pool(device, stack)
         pending: deque[Future[Result]] = deque()
         for item in items:
             finish_gpu_work()  # The item, or what `work` shares, may still be in the making.
@@ -92,7 +104,3 @@ def map_in_order(
         while pending:
             yield pending.popleft().result()
             finish_gpu_work()
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(torch_threads)
-        cv2.setNumThreads(opencv_threads)
