@@ -28,7 +28,7 @@ def one_opencv_thread() -> Iterator[None]:
 
 @contextmanager
 def keeping_torch_default() -> Iterator[int]:
-    """Yield the count that torch gives to new threads, and restore it: setting any thread's own changes it."""
+    """Yield the count that torch gives new threads, and restore it: setting a thread's own changes it."""
     with _torch_lock, ThreadPoolExecutor(1) as new_thread:
         default = new_thread.submit(torch.get_num_threads).result()
         try:

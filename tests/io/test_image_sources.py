@@ -87,9 +87,10 @@ def test_fingerprint_follows_file_and_options(tmp_path, scene, write_imagej, ref
     assert (
         before.fingerprint == open_images(path)[0].fingerprint != open_images(path, GIVEN_SIZE)[0].fingerprint
     )
+    fingerprint = before.fingerprint
     write_imagej(path, scene[::-1])
     os.utime(path, (1, 1))
-    assert open_images(path)[0].fingerprint != before.fingerprint
+    assert open_images(path)[0].fingerprint != fingerprint
     assert "changed" in refusal(before.read, 0)
     assert (
         len({open_images(array, GIVEN_SIZE)[0].fingerprint for array in (scene, scene.copy(), scene[::-1])})

@@ -3,7 +3,6 @@
 import hashlib
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import accumulate
 from math import isclose
 
@@ -56,7 +55,7 @@ class Image:
                 f"{self.pixel_size_nm:g} nm; align the layers or leave out --stack"
             )
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """Changes when a file's size or time, an array's content or the reading options change."""
         facts = (self.volume_names, self.shape, self.options, [volume.identity() for volume in self.volumes])

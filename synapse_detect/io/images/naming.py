@@ -22,7 +22,6 @@ def with_unique_names(images: Sequence[Image], other_paths: Sequence[PurePath]) 
         if (name, tuple(volume_names or [name])) != (image.name, image.volume_names):
             image = copy.copy(image)
             image.name, image.volume_names = name, tuple(volume_names or [name])
-            vars(image).pop("fingerprint", None)
         renamed.append(image)
     return renamed
 

@@ -1,7 +1,11 @@
 """One file or array as grey layers."""
 
+import hashlib
 import os
+import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from math import prod
 from pathlib import Path
@@ -115,17 +119,22 @@ class FileVolume(Volume):
         self.path = absolute(path)
         self._series_index = options.series
         self._stamp = file_stamp(self.path)
+        self._opening = uuid.uuid4()  # A store's header can change without its folder's stamp.
         super().__init__(str(path), options)
 
     def stored(self) -> StoredArray:
-        if file_stamp(self.path) != self._stamp:
+        stamp = file_stamp(self.path)
+        if stamp[:2] != self._stamp[:2]:
             raise InputError(f"{self.label}: changed while it was being read; run again once it is complete")
-        return parse_header(self.path, self._series_index, self._stamp)
+        return parse_header(self.path, self._series_index, (self._opening, stamp))
 
     def identity(self) -> str:
-        # Rewriting a chunk leaves the store's own folder untouched, but not the chunk's folder.
-        folders = sorted(folder for folder, _, _ in os.walk(self.path))
-        return repr([self._stamp, *(file_stamp(Path(folder)) for folder in folders)])
+        if not self.path.is_dir():
+            return repr(file_stamp(self.path))
+        digest = hashlib.sha256()
+        for stamp in _chunk_stamps(self.path):
+            digest.update(stamp)
+        return digest.hexdigest()
 
 
 class ArrayVolume(Volume):
@@ -149,15 +158,31 @@ def absolute(path: Path) -> Path:
     return path.absolute()
 
 
-def file_stamp(path: Path) -> tuple[int, int]:
-    """The size and the time of the last change."""
+def file_stamp(path: Path) -> tuple[int, int, int]:
+    """The size, the time of the last write, and that of the last change, which no copy can carry over."""
     with reading(path, "an image"):
         status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _chunk_stamps(store: Path) -> Iterator[bytes]:
+    """The name and stamp of each file in a store: a chunk rewritten in place leaves no other trace."""
+    seen = set()
+    for folder, subfolders, names in os.walk(os.fsencode(store), followlinks=True):
+        status = os.stat(folder)  # noqa: PTH116
+        if (status.st_dev, status.st_ino) in seen:  # Links can form a loop.
+            subfolders.clear()
+            continue
+        seen.add((status.st_dev, status.st_ino))
+        subfolders.sort()
+        for name in sorted(names):
+            with suppress(OSError):  # Reading reports it, if it is a chunk.
+                status = os.stat(path := b"%b/%b" % (folder, name))  # noqa: PTH116 (twice as fast)
+                yield b"%b %d %d %d\0" % (path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @lru_cache(maxsize=PARSED_HEADERS_KEPT)
-def parse_header(path: Path, series_index: int | None, stamp: tuple[int, int]) -> StoredArray:
+def parse_header(path: Path, series_index: int | None, stamp: Hashable) -> StoredArray:
     """The reader of `path`. `stamp` keeps a changed file from being read by its old header."""
     with reading(path, "an image"):
         return open_stored(path, series_index)
