@@ -1,12 +1,29 @@
 """Every setting of every stage. Lengths are in nanometres, brightness in standard deviations."""
 
 import tomllib
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from synapse_detect.errors import InputError
+
+# Beyond these lie a wrong unit, or work that does not end or fit in memory. The first pattern that matches
+# holds, and 0 is left to each field. They are no part of the fields, so that any stored model still opens.
+PLAUSIBLE = {
+    "*.nm_per_px": (1, 100),
+    "normalise.blank_run_nm": (50, 1_000_000),
+    "keypoints.first_sigma_nm": (1, 200),
+    "converge.radius_nm": (1, 1000),
+    "cluster.distance_nm": (1, 1000),
+    "blocks.side_nm": (1000, 50_000),
+    "*_nm": (1, 5000),
+    "*.encoder.steps": (1, 100_000),
+    "*steps": (1, 1000),
+    "*.seed": (0, 2**32 - 1),
+}
 
 
 class Frozen(BaseModel):
@@ -145,12 +162,19 @@ class Settings(Frozen):
     def changed(self, changes: dict[str, Any], source: str = "settings") -> "Settings":
         """A copy with nested `changes`, as in `{"classify": {"k": 5}}`. None leaves a value as it is."""
         try:
-            return Settings.model_validate(_merge(self.model_dump(), changes))
+            settings = Settings.model_validate(_merge(self.model_dump(), changes))
         except ValidationError as error:
             problem = error.errors()[0]
             name = ".".join(map(str, problem["loc"]))
             cause = "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"].lower()
             raise InputError(f"{source}: {name}: {cause}; see docs/settings.md") from None
+        for name, value in _flat(settings.model_dump()):
+            span = next((span for pattern, span in PLAUSIBLE.items() if fnmatchcase(name, pattern)), None)
+            if span and value and not span[0] <= value <= span[1]:
+                raise InputError(
+                    f"{source}: {name} is {value}, which is implausible; give {span[0]:,} to {span[1]:,}"
+                )
+        return settings
 
     def changed_by_file(self, path: str | Path) -> "Settings":
         try:
@@ -164,6 +188,11 @@ class Settings(Frozen):
         if name not in PRESETS:
             raise InputError(f"there is no preset {name!r}; choose one of {', '.join(PRESETS)}")
         return Settings().changed(PRESETS[name])
+
+
+def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        yield from _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
 def _merge(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

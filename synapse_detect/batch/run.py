@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
@@ -179,6 +180,9 @@ def _check_options(
     for flag, count in {"--tile-size": tile_size_px, "--workers": workers}.items():
         if count is not None and count < 1:
             raise InputError(f"{flag} is {count}; give a positive number")
+    # Each worker loads torch. A small machine may still have several GPUs.
+    if workers and workers > (most := max(os.cpu_count() or 1, 8)):
+        raise InputError(f"--workers is {workers}, more than this machine has cores; give at most {most}")
     if workers and scheduler:
         raise InputError("--workers starts a cluster and --scheduler joins one; give only one of them")
     if (workers or scheduler) and importlib.util.find_spec("distributed") is None:

@@ -23,6 +23,7 @@ from synapse_detect.stages.chain import STANDARD_STAGES, Stages
 from synapse_detect.training.train import prepare
 
 FEW_MARKS = 30
+MAX_FOLDS = MAX_REPEATS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +88,10 @@ def evaluate(
         raise InputError("--k is empty; give numbers of neighbours, as in 1,5,9")
     if folds < MIN_FOLDS:
         raise InputError(f"--folds is {folds}; give at least {MIN_FOLDS}: to learn, to choose k and to test")
-    if repeats < 1:
-        raise InputError(f"--repeats is {repeats}; give at least 1")
+    if folds > MAX_FOLDS:
+        raise InputError(f"--folds is {folds}; give at most {MAX_FOLDS}")
+    if not 1 <= repeats <= MAX_REPEATS:
+        raise InputError(f"--repeats is {repeats}; give 1 to {MAX_REPEATS}")
     device = choose_device(device)
     opened = open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack))
     marked = read_marks(marks, opened, mark_options)

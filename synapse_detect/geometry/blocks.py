@@ -22,6 +22,8 @@ from synapse_detect.stages.layers import Layers
 SEAM_NM = 60.0
 # Wide tiles decode each strip of a TIFF only a few times.
 DEFAULT_TILE_PIXELS = 48_000_000
+# A larger tile is no faster, and each thread holds one.
+MAX_TILE_SIDE_PX = 16_384
 
 
 class Span(NamedTuple):
@@ -97,7 +99,7 @@ def image_tiles(
         down, across = 1, max(1, DEFAULT_TILE_PIXELS // (height * width))
         across = math.ceil(len(columns) / math.ceil(len(columns) / across))
     else:
-        down, across = max(1, tile_size_px // height), max(1, tile_size_px // width)
+        down, across = (max(1, min(tile_size_px, MAX_TILE_SIDE_PX) // side) for side in (height, width))
     for z in range(image.shape[0]):
         for top, left in itertools.product(range(0, len(rows), down), range(0, len(columns), across)):
             pairs = itertools.product(rows[top : top + down], columns[left : left + across])

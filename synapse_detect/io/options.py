@@ -1,9 +1,9 @@
 """How to read images and marks where the files do not say. Standard library only, so `--help` is quick."""
 
 from dataclasses import dataclass
-from math import inf
 
 from synapse_detect.errors import InputError
+from synapse_detect.io.limits import PLAUSIBLE_PIXEL_SIZE_NM, PLAUSIBLE_SECTION_THICKNESS_NM
 
 MARK_UNITS = ("px", "calibrated", "nm", "um")
 RECTANGLE_MEANINGS = ("regions", "synapses")
@@ -30,10 +30,15 @@ class ImageOptions:
     series: int | None = None
 
     def __post_init__(self) -> None:
-        lengths = {"--pixel-size-nm": self.pixel_size_nm, "--section-thickness-nm": self.section_thickness_nm}
-        for flag, length_nm in lengths.items():
-            if length_nm is not None and not 0 < length_nm < inf:
-                raise InputError(f"{flag} is {length_nm}; give a positive number of nanometres")
+        for flag, length_nm, (least_nm, most_nm) in (
+            ("--pixel-size-nm", self.pixel_size_nm, PLAUSIBLE_PIXEL_SIZE_NM),
+            ("--section-thickness-nm", self.section_thickness_nm, PLAUSIBLE_SECTION_THICKNESS_NM),
+        ):
+            if length_nm is not None and not least_nm <= length_nm <= most_nm:
+                raise InputError(
+                    f"{flag} is {length_nm}, which is implausible for EM of tissue; give a positive number "
+                    f"of nanometres, from {least_nm:g} to {most_nm:g} (1 µm is 1000 nm)"
+                )
         for flag, index in {"--channel": self.channel, "--series": self.series}.items():
             if index is not None and index < 0:
                 raise InputError(f"{flag} is {index}; count from 0")

@@ -202,6 +202,11 @@ def test_bad_images_are_named_and_the_others_finish(run_cli, model_path, tissue,
         (["--export", "pdf"], "napari"),
         (["--device", "cuda:99"], "--device"),
         (["--pixel-size-nm", -1], "--pixel-size-nm"),
+        (["--pixel-size-nm", 0.0046], "0.1 to 100"),
+        (["--pixel-size-nm", 4600], "0.1 to 100"),
+        (["--section-thickness-nm", 0.05], "0.1 to 500"),
+        (["--section-thickness-nm", 50_000], "0.1 to 500"),
+        (["--workers", 100_000], "cores"),
     ],
 )
 def test_bad_options_leave_nothing(run_cli, model_path, images, tmp_path, options, cause):
