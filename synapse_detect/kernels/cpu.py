@@ -4,6 +4,9 @@ They run on one thread and release the GIL: whole blocks are spread over the cor
 """
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import cv2
 import numba
@@ -15,11 +18,16 @@ from torch.nn import functional as F
 from synapse_detect.kernels import plain
 from synapse_detect.kernels.plain import GRID_STRIDE, REFINEMENT_STEPS
 
-# Everything but the promise of no NaN and no infinity.
-compiled = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"nsz", "arcp", "contract", "afn", "reassoc"}
-)
+FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}  # All but the promise of no NaN and no infinity.
 F32, U64 = np.float32, np.uint64  # An unsigned index spares Numba the check for a negative one.
+
+
+def compiled(body: Callable[..., Any]) -> Any:
+    kernel = numba.njit(body, nogil=True, error_model="numpy", fastmath=FAST_MATH)
+    # Numba refuses to cache where both the install and the home folder are read-only.
+    with suppress(RuntimeError):
+        kernel.enable_caching()
+    return kernel
 
 
 def _array(tensor: Tensor) -> np.ndarray:

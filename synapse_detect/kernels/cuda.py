@@ -14,6 +14,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from synapse_detect.caches import writable_cache
 from synapse_detect.kernels import plain
 
 TILE_ROWS, TILE_COLUMNS = tl.constexpr(16), tl.constexpr(64)
@@ -24,6 +25,7 @@ REFINEMENT_STEPS = tl.constexpr(plain.REFINEMENT_STEPS)
 FRACTION_BITS = tl.constexpr(32)
 # Triton compiles and loads a kernel at its first launch, and does not guard that against other threads.
 _launch_lock = threading.Lock()
+triton.knobs.cache.dir = writable_cache(triton.knobs.cache.dir)
 
 
 def _kernel(body: Callable[..., None]) -> Any:

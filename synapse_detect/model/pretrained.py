@@ -1,10 +1,12 @@
 """Fetch the ImageNet weights that the default features need."""
 
+import os
 from pathlib import Path
 
 import safetensors.torch
 from torch import Tensor
 
+from synapse_detect.caches import writable_cache
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import reading
 from synapse_detect.model.resnet import fold_resnet18
@@ -27,10 +29,15 @@ def load_trunk_weights(path: str | Path | None = None) -> dict[str, Tensor]:
 
 
 def download() -> str:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
+    # A read-only cache may hold the weights already.
+    is_cached = try_to_load_from_cache(REPOSITORY, FILE, revision=REVISION)
+    cache = None if is_cached else writable_cache(constants.HF_HUB_CACHE)
+    os.environ["HF_XET_CACHE"] = writable_cache(constants.HF_XET_CACHE)
+    token = os.environ.get("HF_TOKEN") or False  # The weights are public, and home may not even be readable.
     try:
-        return hf_hub_download(REPOSITORY, FILE, revision=REVISION)
+        return hf_hub_download(REPOSITORY, FILE, revision=REVISION, cache_dir=cache, token=token)
     except Exception as error:  # The hub's client passes on the errors of several network libraries.
         raise InputError(
             f"could not fetch {REPOSITORY} from huggingface.co ({type(error).__name__}); "
