@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 import typer
@@ -40,6 +41,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     # Triton reports what is not collected as leaked.
     atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A path need not be valid text.
     try:
         app(prog_name="synapse-detect")
     except InputError as error:

@@ -49,7 +49,7 @@ def place_by_name(
     tables = [read_points_table(marks), read_detections(detections)]
     names = [set(table["image"]) for table in tables]
     # Folders tell images apart only where a table needs them to; on its own, a lone image needs no name.
-    shortened = [{name: PureWindowsPath(name).name for name in group} for group in names]
+    shortened = [{name: PureWindowsPath(name).name.strip() for name in group} for group in names]
     if {""} in names and max(map(len, names)) == 1:
         tables = [table.assign(image="") for table in tables]
     elif all(len(set(group.values())) == len(group) for group in shortened):

@@ -1,5 +1,6 @@
 """Detections as files that napari, ImageJ and webKnossos open on top of the image."""
 
+import hashlib
 import re
 import zipfile
 from collections.abc import Callable
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from synapse_detect.io.images import Image
 
 POINTS_PER_ROI = 30_000  # older readers take the count for a signed 16-bit number
+MAX_NAME_BYTES = 240  # file systems allow 255, and a suffix follows
 _UNSAFE_IN_FILE_NAMES = r'^\.|[\x00-\x1f/\\:*?"<>|%]'
 _INVALID_IN_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
@@ -92,9 +94,12 @@ EXPORTS = {
 
 def safe_file_name(image_name: str) -> str:
     """`image_name` as one visible file name on any system; different names stay different."""
-    return re.sub(
+    name = re.sub(
         _UNSAFE_IN_FILE_NAMES, lambda match: quote(match[0], safe="").replace(".", "%2E"), image_name
-    )
+    ).encode()
+    if len(name) > MAX_NAME_BYTES:
+        name = name[: MAX_NAME_BYTES - 16] + hashlib.sha256(name).hexdigest()[:16].encode()
+    return name.decode(errors="ignore")
 
 
 def export_detections(format_name: str, detections: "pd.DataFrame", image: "Image", folder: PathLike) -> Path:

@@ -1,5 +1,6 @@
 """Safe handling of files: atomic writes, no accidental overwriting, one-line read errors."""
 
+import csv
 import os
 import re
 import uuid
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
-# Apostrophes that a name already has are escaped too, so that unescaping is exact.
-_FORMULA_START = r"'*[=+\-@\t\r]"
+# A spreadsheet would run a formula, and a reader would strip a space. Apostrophes that a name already has are
+# escaped too, so that unescaping is exact.
+_NEEDS_ESCAPE = r"'*[=+\-@\s]"
 
 
 @contextmanager
@@ -57,18 +59,29 @@ def write_table(frame: "pd.DataFrame", path_or_open_file: PathLike | IO[str], he
             write_table(frame, file, header)
         return
     escaped = frame.copy(deep=False)
+    quoting = csv.QUOTE_MINIMAL
     for name in frame.select_dtypes(exclude=["number", "bool"]):
-        escaped[name] = frame[name].map({cell: _escape_cell(cell) for cell in frame[name].unique()})
-    escaped.to_csv(path_or_open_file, header=header, index=False, lineterminator="\n")
+        cells = {cell: _escape_cell(cell) for cell in frame[name].unique()}
+        escaped[name] = frame[name].map(cells)
+        if any("\r" in str(cell) for cell in cells):  # It would end the row, yet csv does not quote it.
+            quoting = csv.QUOTE_NONNUMERIC
+    escaped.to_csv(path_or_open_file, header=header, index=False, lineterminator="\n", quoting=quoting)
 
 
 def _escape_cell(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA_START, cell) else cell
+    if not isinstance(cell, str):
+        return cell
+    return valid_text(f"'{cell}" if re.match(_NEEDS_ESCAPE, cell) else cell)
 
 
 def unescape_cell(cell: str) -> str:
     """Undo the escaping of `write_table`."""
-    return cell[1:] if re.match(f"'{_FORMULA_START}", cell) else cell
+    return cell[1:] if re.match(f"'{_NEEDS_ESCAPE}", cell) else cell
+
+
+def valid_text(name: str) -> str:
+    """Spell the bytes of a file name that are not UTF-8 as %E9 and so on, so that it can be written."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:X}", name)
 
 
 @contextmanager

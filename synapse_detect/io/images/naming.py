@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from synapse_detect.io.files import valid_text
 from synapse_detect.io.images.image import Image
 
 
@@ -42,6 +43,7 @@ def _shortest_endings(chains: Sequence[tuple[str, ...]]) -> list[str]:
     for chain in chains:
         endings = (chain[-length:] for length in range(1, len(chain)))
         name = "/".join(next((ending for ending in endings if ending_counts[ending] == 1), chain))
+        name = valid_text(name)
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return names

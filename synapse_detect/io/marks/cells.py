@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.files import check_size, reading
+from synapse_detect.io.files import check_size, reading, valid_text
 from synapse_detect.io.limits import MAX_TABLE_BYTES
 
 SEPARATORS = ",;\t| "
@@ -28,8 +28,8 @@ def read_cells(path: Path, is_header: Callable[[set[str]], bool]) -> tuple[pd.Da
     with reading(path, "a table"):
         check_size(path, path.stat().st_size, MAX_TABLE_BYTES)
         # A stray byte in a note does no harm, and one in a name or number is reported there.
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        lines = io.StringIO(text)
+        text = valid_text(path.read_bytes().decode("utf-8-sig", "surrogateescape"))
+        lines = io.StringIO(text, newline="")
         header_line, separator, header = _find_header(path, lines, is_header)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         rows = {}

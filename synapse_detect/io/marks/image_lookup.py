@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from synapse_detect.errors import InputError
+from synapse_detect.io.files import valid_text
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.formats import IMAGE_SUFFIXES
 
@@ -101,7 +102,8 @@ class ImageFinder:
 
 def _parts(name: str) -> tuple[str, ...]:
     # macOS stores the accents in file names apart from their letters.
-    return tuple(re.split(r"[/\\]", unicodedata.normalize("NFC", name).casefold()))
+    plain = unicodedata.normalize("NFC", valid_text(name)).casefold()
+    return tuple(part.strip() for part in re.split(r"[/\\]", plain))
 
 
 def _stem(file_name: str) -> str:
