@@ -4,9 +4,11 @@ import pandas as pd
 
 def test_demo_runs_twice_and_leaves_files_to_try(run_cli, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    for _ in range(2):
-        code, out, _ = run_cli("demo", "-o", tmp_path)
-        assert code == 0
+    assert run_cli("demo", "-o", tmp_path)[0] == 0
+    (tmp_path / "train-marks.csv").write_text("edited")
+    code, out, _ = run_cli("demo", "-o", tmp_path)
+    assert code == 0
+    assert [path.read_text() for path in tmp_path.glob("**/kept-*/*")] == ["edited"]
     assert "synthetic" in out
     marks = pd.read_csv(tmp_path / "new-marks.csv")
     picture = cv2.imread(str(tmp_path / "overlay.png"))

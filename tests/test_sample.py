@@ -67,6 +67,7 @@ def test_a_second_run_keeps_edited_marks_and_needs_no_download(stack, served, ru
     assert code == 1 and "--overwrite" in err and marks.read_text() == "edited"
     assert run_cli("sample", "-o", tmp_path, "--overwrite")[0] == 0
     assert len(pd.read_csv(marks)) == 3
+    assert [path.read_text() for path in marks.parent.glob("kept-1/*")] == ["edited"]
 
 
 @pytest.mark.parametrize(

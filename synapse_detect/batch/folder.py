@@ -1,6 +1,7 @@
-"""The folder of a run: one run at a time, and results that appear only when all are complete."""
+"""The folder of a run: one run at a time, and results that change only when all new ones are complete."""
 
 import json
+import logging
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator
@@ -12,10 +13,15 @@ import filelock
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import atomic_path, check_output
+from synapse_detect.io.replacing import sha256, some_of, swap_in
+from synapse_detect.io.run_record import RECORD, RunRecord, read_record
 
-RECORD = "run.json"
 NOTICE = "UNFINISHED.txt"
-NOTICE_TEXT = "This run of synapse-detect has not finished. If it has stopped, run the same command again.\n"
+NOTICE_TEXT = (
+    "This run of synapse-detect has not finished. If it has stopped, run the same command again.\n"
+    "Any results here are those of an earlier run.\n"
+)
+PROBE_BYTES = 4096
 
 
 class RunFolder:
@@ -29,53 +35,72 @@ class RunFolder:
         self.path = path
         self.journal = path / ".scores.sqlite"
         self.staging = path / ".unfinished"
-        if (self.staging / RECORD).exists():  # stopped while moving complete results
-            self._move_into_place()
+        if record := read_record(self.staging / RECORD):  # stopped while moving complete results
+            self._move_into_place(record)
         shutil.rmtree(self.staging, ignore_errors=True)
-        self.earlier = _read_record(path / RECORD)
+        self.earlier = read_record(path / RECORD)
 
-    def is_finished(self) -> bool:
-        files = self._earlier_files()
-        return bool(files) and all(file.exists() for file in files) and not (self.path / NOTICE).exists()
-
-    def _earlier_files(self) -> list[Path]:
-        names = [] if self.earlier is None else [*self.earlier["files"], RECORD]
-        return [self.path / name for name in names if not Path(name).anchor and ".." not in Path(name).parts]
+    def keep_if_finished(self) -> bool:
+        """Let the earlier results stand, with any edits, unless a file is missing, emptied or cut off."""
+        written = self.earlier.written if self.earlier else {}
+        if not written or not all((self.path / name).is_file() for name in written):
+            return False
+        changed = [name for name, checksum in written.items() if sha256(self.path / name) != checksum]
+        if any(_is_cut_off(self.path / name) for name in changed):
+            return False
+        if changed:
+            logging.getLogger(__name__).warning(
+                "Warning: %s: %s changed after the run; --overwrite writes the results again.",
+                self.path,
+                some_of(changed),
+            )
+        (self.path / NOTICE).unlink(missing_ok=True)
+        return True
 
     def begin(self, names: Iterable[str], inputs: Collection[Path], overwrite: bool) -> None:
-        """Remove the earlier results, unless those or the files to come would cost an input or other work."""
-        earlier_files = self._earlier_files()
+        """Refuse if the results would replace an input or, without `overwrite`, a file of unknown origin."""
+        if self.earlier is None and (self.path / RECORD).is_file() and not overwrite:
+            raise InputError(
+                f"{self.path / RECORD}: is damaged, or is not from detect; "
+                "choose another folder or pass --overwrite"
+            )
         sources = {path.resolve() for path in inputs}
-        replaceable = dict.fromkeys([self.path / name for name in (*names, RECORD)], overwrite)
-        for file, may_go in (replaceable | dict.fromkeys(earlier_files, True)).items():
-            check_output(file, {file.resolve()} & sources, may_go)
+        ours = dict.fromkeys(self.earlier.written if self.earlier else (), True)
+        for name, may_go in (dict.fromkeys(names, overwrite) | ours | {RECORD: True}).items():
+            check_output(self.path / name, {(self.path / name).resolve()} & sources, may_go)
         (self.path / NOTICE).write_text(NOTICE_TEXT)
-        # The record goes last: until then it tells which files are ours.
-        for file in sorted([*replaceable, *earlier_files], key=lambda file: file.name == RECORD):
-            file.unlink(missing_ok=True)
         self.staging.mkdir()
 
     def finish(self, record: dict[str, Any]) -> None:
+        record = record | {"sha256": {name: sha256(self.staging / name) for name in record["files"]}}
         with atomic_path(self.staging / RECORD) as temporary:
             temporary.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-        self._move_into_place()
+        self._move_into_place(RunRecord(**record))
 
-    def _move_into_place(self) -> None:
-        for name in reversed(json.loads((self.staging / RECORD).read_bytes())["files"]):
-            if (self.staging / name).exists():
-                os.renames(self.staging / name, self.path / name)
+    def _move_into_place(self, record: RunRecord) -> None:
+        # No record may stand beside files of two runs, but the earlier one still tells which are ours.
+        retired = self.staging / "earlier.json"
+        if read_record(self.path / RECORD):
+            (self.path / RECORD).replace(retired)
+        earlier = read_record(retired)
+        old = earlier.written if earlier else {}
+        names = {image.name for image in record.inputs}
+        if record.failures and earlier and any(image.name not in names for image in earlier.inputs):
+            old = dict.fromkeys(old)  # These hold the only results of an image that is now unreadable.
+        swap_in(self.path, self.staging, record.written, old | {RECORD: None})
         (self.path / NOTICE).unlink(missing_ok=True)
         (self.staging / RECORD).replace(self.path / RECORD)
         shutil.rmtree(self.staging)
 
 
-def _read_record(path: Path) -> dict[str, Any] | None:
-    """None unless `detect` wrote it; any other file of that name is someone's own."""
-    try:
-        record = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-    return record if isinstance(record, dict) and record.get("command") == "detect" else None
+def _is_cut_off(path: Path) -> bool:
+    """Whether a changed file is blank, or one of our tables without rows or without the end of a row."""
+    with path.open("rb") as file:
+        start = file.read(PROBE_BYTES).strip(b"\0 \r\n")
+        if not start.startswith(b"image,"):
+            return not start
+        file.seek(-1, os.SEEK_END)
+        return b"\n" not in start or file.read() != b"\n"
 
 
 @contextmanager

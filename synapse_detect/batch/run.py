@@ -25,6 +25,7 @@ from synapse_detect.geometry.blocks import Tile
 from synapse_detect.io.files import PathLike, unescape_cell
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
+from synapse_detect.io.run_record import RunRecord
 from synapse_detect.kernels.devices import map_in_order
 from synapse_detect.progress import Progress, silent
 
@@ -78,7 +79,7 @@ def detect_to_folder(
         workers: Start a Dask cluster of this many processes on this machine.
         scheduler: The address of a running Dask scheduler.
         device: auto, cpu, cuda or cuda:N. By default a detector stays where it is, and all else is auto.
-        overwrite: Replace the results of another run.
+        overwrite: Replace the results of another run, once the new ones are complete. Edits are kept.
     """
     _check_options(exports, tile_size_px, workers, scheduler)
     unopened: list[InputError] = []
@@ -99,8 +100,8 @@ def detect_to_folder(
 
     with locked_folder(Path(folder)) as output:
         if output.earlier is not None and not overwrite:
-            _check_is_same_run(output.earlier, record, folder)
-            if output.is_finished() and not (failures or output.earlier["failures"]):
+            _check_is_same_run(output.earlier, RunRecord(**record), folder)
+            if not (failures or output.earlier.failures) and output.keep_if_finished():
                 return Run(_read_summary(output), [], 0, sum(math.prod(image.shape) for image in opened))
         inputs = [*model_files, *(path for image in opened for path in image.paths)]
         tiles = plan_tiles(opened, detector.settings.blocks, tile_size_px, batch_pixels(detector.device))
@@ -226,18 +227,21 @@ def _record(
             }
             for image, key in zip(images, keys, strict=True)
         ],
+        "failures": [],
+        "files": [],
     }
 
 
-def _check_is_same_run(earlier: dict[str, Any], record: dict[str, Any], folder: PathLike) -> None:
+def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) -> None:
     """A run in which images failed may gain them, once they are mended."""
-    before, now = ({image["work"] for image in run["inputs"]} for run in (earlier, record))
-    has_same_images = before <= now if earlier["failures"] else before == now
+    before, now = ({image.work for image in run.inputs} for run in (earlier, record))
+    has_same_images = before <= now if earlier.failures else before == now
     differences = {
-        "another model": earlier["model"]["fingerprint"] != record["model"]["fingerprint"],
-        "another threshold": earlier["threshold"] != record["threshold"],
-        "other exports": earlier["exports"] != record["exports"],
-        "another version": earlier["version"] != record["version"],
+        # First, since another version may give the same model another fingerprint.
+        "another version": earlier.version != record.version,
+        "another model": earlier.model != record.model,
+        "another threshold": earlier.threshold != record.threshold,
+        "other exports": earlier.exports != record.exports,
         "other or changed images": not has_same_images,
     }
     for cause, differs in differences.items():
@@ -247,4 +251,11 @@ def _check_is_same_run(earlier: dict[str, Any], record: dict[str, Any], folder: 
 
 def _read_summary(output: RunFolder) -> pd.DataFrame:
     types = {name: kind for name, kind in SUMMARY_COLUMNS.items() if name != "image"}
-    return pd.read_csv(output.path / SUMMARY, dtype=types, converters={"image": unescape_cell})
+    path = output.path / SUMMARY
+    try:
+        summary = pd.read_csv(path, dtype=types, converters={"image": unescape_cell})
+        return summary[list(SUMMARY_COLUMNS)]
+    except (KeyError, TypeError, ValueError):
+        raise InputError(
+            f"{path}: is no longer as detect wrote it; pass --overwrite to write it again"
+        ) from None

@@ -7,11 +7,11 @@ import typer
 from synapse_detect.cli import options as shared
 from synapse_detect.cli.console import progress_bar
 from synapse_detect.io.options import ImageOptions
+from synapse_detect.io.replacing import some_of
 
 if TYPE_CHECKING:
     from synapse_detect.batch.run import Run
 
-NAMES_SHOWN = 3
 BIG_DATA = "Big data"
 
 
@@ -95,10 +95,8 @@ def _print_summary(run: "Run", output: Path, elapsed_s: float) -> None:
         f"Scored {run.scored_pixels / 1e6:,.1f} Mpx in {elapsed_s:.1f} s{reused}. Results are in {output}."
     )
     if names := run.unfamiliar:
-        shown = ", ".join(names[:NAMES_SHOWN])
-        more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
         typer.echo(
-            f"Warning: the tissue in {shown}{more} is unfamiliar to this model; "
+            f"Warning: the tissue in {some_of(names)} is unfamiliar to this model; "
             "check the detections, and mark some of it and train again.",
             err=True,
         )

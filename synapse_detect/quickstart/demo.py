@@ -13,6 +13,7 @@ from synapse_detect.config import Settings
 from synapse_detect.detector import Detector
 from synapse_detect.io.files import PathLike, atomic_path, check_output, write_table
 from synapse_detect.io.images import open_images
+from synapse_detect.io.replacing import replacing
 from synapse_detect.progress import Progress, silent
 from synapse_detect.report.pictures import overlay, write_png
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
@@ -38,23 +39,28 @@ def run_demo(
 ) -> Demo:
     """Train on one drawing and detect in another. The images, marks, model and results stay in `folder`."""
     folder = Path(folder)
-    train_image, train_marks, new_image, new_marks, model, picture = paths = [folder / name for name in FILES]
     results = folder / "detected"
-    for path in (*paths, results / DETECTIONS):
+    for path in (*(folder / name for name in FILES), results / DETECTIONS):
         check_output(path, [], overwrite or (folder / NOTICE).exists())
     with atomic_path(folder / NOTICE) as temporary:
         temporary.write_text(NOTICE_TEXT)
 
-    known = _draw(train_image, train_marks, seed=0)
-    drawn = _draw(new_image, new_marks, seed=1)
-    detector = Detector.fit(
-        train_image, train_marks, Settings().changed(CHANGES), device=device, progress=progress
-    )
-    detector.save(model)
-    detect_to_folder(model, new_image, results, device=device, overwrite=True, progress=progress)
+    with replacing(folder) as staging:
+        train_image, train_marks, image, marks, model, picture = (staging / name for name in FILES)
+        known = _draw(train_image, train_marks, seed=0)
+        drawn = _draw(image, marks, seed=1)
+        detector = Detector.fit(
+            train_image, train_marks, Settings().changed(CHANGES), device=device, progress=progress
+        )
+        detector.save(model)
+    # The run's record names its inputs, so it waits until they are in place.
+    image, model = folder / image.name, folder / model.name
+    detect_to_folder(model, image, results, device=device, overwrite=True, progress=progress)
     detections = pd.read_csv(results / DETECTIONS)
-    write_png(picture, overlay(open_images(new_image)[0], 0, detections[["y", "x"]].to_numpy(), drawn[:, 1:]))
-    return Demo(len(known), len(drawn), detections, picture)
+    with replacing(folder) as staging:
+        found = detections[["y", "x"]].to_numpy()
+        write_png(staging / picture.name, overlay(open_images(image)[0], 0, found, drawn[:, 1:]))
+    return Demo(len(known), len(drawn), detections, folder / picture.name)
 
 
 def _draw(image_path: Path, marks_path: Path, seed: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from synapse_detect.io.files import PathLike, atomic_path, check_output
 from synapse_detect.io.images import open_images
 from synapse_detect.io.marks import read_marks, write_marks
 from synapse_detect.io.options import ImageOptions
+from synapse_detect.io.replacing import replacing
 from synapse_detect.progress import Progress, silent
 
 BASE_URL = (
@@ -46,7 +47,12 @@ def download_sample(
     for path in sample:
         check_output(path, [], overwrite)
     originals = _fetch(home / "originals", progress)
+    with replacing(home) as staging:
+        _assemble(originals, Sample(*(staging / path.name for path in sample)))
+    return sample
 
+
+def _assemble(originals: list[Path], sample: Sample) -> None:
     options = ImageOptions(PIXEL_SIZE_NM, SECTION_THICKNESS_NM, stack=True)
     for path, kind in ((sample.image, "raw"), (sample.masks, "synapses")):
         (stack,) = open_images([file for file in originals if file.parent.name == kind], options)
@@ -62,7 +68,6 @@ def download_sample(
     write_marks(sample.marks, read_marks(sample.masks, images), images)
     with atomic_path(sample.credit) as temporary:
         temporary.write_text(f"{CREDIT}\n", encoding="utf-8")
-    return sample
 
 
 def _fetch(folder: Path, progress: Progress) -> list[Path]:

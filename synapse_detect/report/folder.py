@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from synapse_detect.io.files import PathLike, atomic_path, check_output, write_table
+from synapse_detect.io.replacing import replacing
 
 if TYPE_CHECKING:
     from synapse_detect.evaluation.cross_validation import Evaluation
@@ -33,11 +34,10 @@ def write_report(evaluation: "Evaluation", folder: PathLike, overwrite: bool = F
     sweep_plot = plot_sweep(evaluation.tables["sweep"])
     page = render_page(evaluation, sweep_plot).encode(errors="replace")
     # Nothing of an earlier run may pass for part of this one. The report comes last, as the sign of the end.
-    for name in FILES:
-        (folder / name).unlink(missing_ok=True)
-    for name, table in evaluation.tables.items():
-        write_table(table.round(DECIMALS), folder / f"{name}.csv")
-    for name, content in ((SWEEP_PLOT, sweep_plot), (REPORT, page)):
-        with atomic_path(folder / name) as temporary:
-            temporary.write_bytes(content)
+    with replacing(folder, FILES) as staging:
+        for name, table in evaluation.tables.items():
+            write_table(table.round(DECIMALS), staging / f"{name}.csv")
+        for name, content in ((SWEEP_PLOT, sweep_plot), (REPORT, page)):
+            with atomic_path(staging / name) as temporary:
+                temporary.write_bytes(content)
     return folder / REPORT

@@ -19,6 +19,7 @@ from synapse_detect.io.files import PathLike, check_output, write_table
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_points_table
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
+from synapse_detect.io.replacing import replacing
 from synapse_detect.kernels.devices import choose_device
 from synapse_detect.progress import Progress, silent
 from synapse_detect.review.area import blocks_around, in_block, read_scene
@@ -307,12 +308,13 @@ class Review:
         for path in paths:
             check_output(path, self._inputs, overwrite)
         results = self._results()
-        write_table(by_name(self.images, results), table)
-        for number, image in enumerate(self.images):
-            for format_name in EXPORTS:
-                export_detections(format_name, results[results["image"] == number], image, folder)
-        if self.has_model:
-            self.detector.save(model)
+        with replacing(folder) as staging:
+            write_table(by_name(self.images, results), staging / table.name)
+            for number, image in enumerate(self.images):
+                for format_name in EXPORTS:
+                    export_detections(format_name, results[results["image"] == number], image, staging)
+            if self.has_model:
+                self.detector.save(staging / model.name)
 
     def _results(self) -> pd.DataFrame:
         points, found = self.marks.points, self.shown()

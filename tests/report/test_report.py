@@ -83,6 +83,11 @@ def test_names_stay_text(report):
     assert set(pd.read_csv(report.with_name("outcomes.csv"))["image"]) == {f"'{NAME}"}
 
 
+class Unwritable:
+    def to_dict(self, orient):
+        return []
+
+
 def test_an_earlier_run_is_kept_or_wholly_replaced(evaluation, tmp_path):
     (tmp_path / "learning-curve.csv").write_text("earlier")
     (tmp_path / "notes.txt").write_text("the user's")
@@ -92,6 +97,12 @@ def test_an_earlier_run_is_kept_or_wholly_replaced(evaluation, tmp_path):
     assert len(list(tmp_path.iterdir())) == 2
     write_report(plain, tmp_path, overwrite=True)
     assert not (tmp_path / "learning-curve.csv").exists() and (tmp_path / "notes.txt").exists()
+    assert (tmp_path / "kept-1/learning-curve.csv").read_text() == "earlier"
+
+    before = {path: path.read_bytes() for path in tmp_path.glob("*.*")}
+    with pytest.raises(AttributeError):
+        write_report(replace(plain, tables=plain.tables | {"last": Unwritable()}), tmp_path, overwrite=True)
+    assert {path: path.read_bytes() for path in tmp_path.glob("*.*")} == before
 
 
 @pytest.fixture

@@ -124,6 +124,10 @@ def test_export_holds_the_decisions_and_the_corrected_model(review, tmp_path):
     assert saved.fingerprint == review.detector.fingerprint
     with pytest.raises(InputError, match="already exists"):
         review.export(tmp_path / "out")
+    (tmp_path / "out" / "new.tif.napari.csv").write_text("edited")
+    review.mark(Place(0, 0, 300, 4))
+    review.export(tmp_path / "out", overwrite=True)
+    assert [path.read_text() for path in tmp_path.glob("out/kept-1/*")] == ["edited"]
 
 
 def test_saved_detections_of_a_stack_of_files_need_no_model(tmp_path):

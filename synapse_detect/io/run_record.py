@@ -1,0 +1,46 @@
+"""What other commands and later runs need of run.json, the record that `detect` leaves with its results."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+RECORD = "run.json"
+
+
+class _Model(BaseModel):
+    fingerprint: str
+
+
+class _Input(BaseModel):
+    name: str
+    work: str
+
+
+class RunRecord(BaseModel):
+    """Fields with a default are absent from the records of version 0.1."""
+
+    command: Literal["detect"]
+    version: str
+    model: _Model
+    threshold: float
+    exports: list[str]
+    inputs: list[_Input]
+    failures: list[Any]
+    files: list[str]
+    sha256: dict[str, str] = {}
+
+    @property
+    def written(self) -> dict[str, str | None]:
+        """The checksum of each file, if known. A name that leads out of the folder is none of ours."""
+        inside = (name for name in self.files if not Path(name).anchor and ".." not in Path(name).parts)
+        return {name: self.sha256.get(name) for name in inside}
+
+
+def read_record(path: Path) -> RunRecord | None:
+    """None if it is absent, damaged or someone's own file."""
+    try:
+        return RunRecord.model_validate(json.loads(path.read_bytes()))
+    except (FileNotFoundError, IsADirectoryError, ValueError):
+        return None
