@@ -57,9 +57,16 @@ def score(
             mark_units, all_layers_marked, rectangles, synapse_types, background_types
         ),
     )
+    if cut_off := figures.get("ap_truncated_below"):
+        typer.echo(
+            f"Warning: {detections} holds no score below {cut_off:g}, so ap and best f1 are only lower "
+            "bounds; run detect with --threshold 0 for the whole figures.",
+            err=True,
+        )
     if as_json:
         typer.echo(json.dumps(figures))
         return
-    print_facts({name.replace("_", " "): round(value, 3) for name, value in figures.items()})
+    facts: dict[str, object] = {name.replace("_", " "): round(value, 3) for name, value in figures.items()}
+    print_facts(facts | {name: f"at least {facts[name]}" for name in ("ap", "best f1") if cut_off})
     if figures["ignored"]:
         typer.echo("Ignored detections lie outside the marked layers or regions; see --all-layers-marked.")

@@ -1,6 +1,7 @@
 """Compare any detections with marks, as profiles or as whole synapses."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,11 @@ from synapse_detect.io.images import open_images
 from synapse_detect.io.marks import read_marks
 from synapse_detect.io.marks.records import marked_layers
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
+from synapse_detect.io.run_record import record_beside
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, Ranking, claim
+
+# A table of ours that holds the low scores reaches below this.
+LOW_SCORE = 0.1
 
 
 def score_detections(
@@ -31,6 +36,9 @@ def score_detections(
     mark_options: MarkOptions = DEFAULT_MARK_OPTIONS,
 ) -> dict[str, float]:
     """The counts, precision, recall and f1; for profiles also ap, and best_f1 at the kindest threshold.
+
+    If `detect` left out low scores that might have found more marks, `ap_truncated_below` gives the score at
+    which the table ends, and ap and best_f1 are only lower bounds.
 
     Args:
         marks: A CSV file or a table. With `images`, all that `read_marks` takes, and in 3D a mask array.
@@ -65,12 +73,28 @@ def score_detections(
         marks=placed.marks.sort_values(PLACE, ignore_index=True),
         detections=placed.detections.sort_values(PLACE, ignore_index=True),
     )
-    return (_score_synapses if in_3d else _score_profiles)(
-        placed, -math.inf if threshold is None else threshold
+    threshold = -math.inf if threshold is None else threshold
+    if in_3d:
+        return _score_synapses(placed, threshold)
+    return _score_profiles(
+        placed, threshold, _cut_off(detections, placed.detections["score"].to_numpy(float))
     )
 
 
-def _score_profiles(placed: Placed, threshold: float) -> dict[str, float]:
+def _cut_off(detections: Any, scores: np.ndarray) -> float:
+    """The score below which `detect` left rows out, or 0. Another program's scores tell nothing of that."""
+    if isinstance(detections, pd.DataFrame):
+        is_ours = "resembles_image" in detections
+    elif record := record_beside(Path(detections)):
+        return record.threshold
+    else:
+        with Path(detections).open("rb") as file:
+            is_ours = b"resembles_image" in file.readline()
+    lowest = float(scores.min(initial=1))
+    return lowest if is_ours and lowest >= LOW_SCORE else 0
+
+
+def _score_profiles(placed: Placed, threshold: float, cut_off: float) -> dict[str, float]:
     scores = placed.detections["score"].to_numpy(float)
     is_hit = claim(*_near_pairs(placed), scores) >= 0
     is_judged = is_hit | placed.detections["is_judged"].to_numpy()
@@ -85,6 +109,7 @@ def _score_profiles(placed: Placed, threshold: float) -> dict[str, float]:
         **ranking.at(threshold),
         "ap": ranking.average_precision(),
         "best_f1": float((2 * precision * recall / (precision + recall).clip(min=1e-12)).max(initial=0)),
+        **({"ap_truncated_below": cut_off} if cut_off and is_hit.sum() < ranking.marks else {}),
     }
 
 

@@ -38,6 +38,12 @@ class RunRecord(BaseModel):
         return {name: self.sha256.get(name) for name in inside}
 
 
+def record_beside(table: Path) -> RunRecord | None:
+    """The record of the run that wrote `table`, if it lies in that run's folder."""
+    record = read_record(table.with_name(RECORD))
+    return record if record and table.name in record.files else None
+
+
 def read_record(path: Path) -> RunRecord | None:
     """None if it is absent, damaged or someone's own file."""
     try:

@@ -8,7 +8,8 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from synapse_detect import InputError, MarkOptions, score_detections
+from synapse_detect import ImageOptions, InputError, MarkOptions, detect_to_folder, score_detections
+from synapse_detect.synthetic import synthetic_tissue
 
 COLUMNS = ["image", "z", "y", "x", "score"]
 BLANK = {"a": np.zeros((6, 200, 200), np.uint8)}
@@ -34,7 +35,7 @@ places = st.tuples(st.sampled_from(["a.tif", "b.tif"]), st.integers(0, 1), *[st.
 @given(
     st.sets(places, max_size=20),
     st.lists(st.tuples(places, st.sampled_from([0.2, 0.5, 0.9])), max_size=30),
-    st.sampled_from([40, 100, 200, 66.7]),
+    st.sampled_from([40, 50, 100, 66.7]),
 )
 def test_agrees_with_the_independent_scorer(reference_data, marks, detections, pixel_size_nm):
     marks = sorted(marks | {("a.tif", 0, 0, 0), ("b.tif", 1, 2, 2)}, reverse=True)
@@ -152,3 +153,27 @@ def test_3d_command_reads_folders_of_layers(masks, run_cli, tmp_path):
     scale = ("--pixel-size-nm", 10, "--section-thickness-nm", 50, "--json")
     assert counts(json.loads(run_cli(*command, *scale, "--3d")[1])) == (3, 2, 1, 0)
     assert counts(json.loads(run_cli(*command, *scale)[1])) == (5, 1, 1, 1)
+
+
+def test_a_truncated_average_precision_says_so(run_cli, detector, tmp_path):
+    pixels, points = synthetic_tissue(seed=1, height=400, width=400)
+    marks = pd.DataFrame(points, columns=["z", "y", "x"])
+    marks.to_csv(tmp_path / "marks.csv", index=False)
+    high = float(detector.detect(pixels, pixel_size_nm=9)["score"].quantile(0.5, "higher"))
+
+    def score(threshold, *options):
+        out = tmp_path / str(threshold)
+        detect_to_folder(detector, pixels, out, threshold, image_options=ImageOptions(9))
+        return run_cli(
+            "score", tmp_path / "marks.csv", out / "detections.csv", "--pixel-size-nm", 9, *options
+        )
+
+    code, said, warning = score(high)
+    assert code == 0 and "at least" in said and "--threshold 0" in warning
+    cut, whole = (json.loads(score(threshold, "--json")[1]) for threshold in (high, 0))
+    assert cut["ap"] < whole["ap"] and cut["ap_truncated_below"] == high
+    assert "ap_truncated_below" not in whole and score(0)[2] == ""
+
+    moved = (tmp_path / f"{high}/detections.csv").rename(tmp_path / "moved.csv")
+    for found in (moved, detector.detect(pixels, high, pixel_size_nm=9)):
+        assert score_detections(marks, found, pixel_size_nm=9)["ap_truncated_below"] == high
