@@ -46,7 +46,7 @@ def test_an_implausible_setting_is_named(tmp_path, line):
 
 def test_a_stored_model_opens_whatever_its_settings(detector, tmp_path):
     settings = Settings.model_validate(detector.settings.model_dump() | {"blocks": {"side_nm": 1e6}})
-    model = replace(detector.model, describer=replace(detector.model.describer, settings=settings))
+    model = replace(detector.model, settings=settings)
     replace(detector, model=model).save(tmp_path / "model")
     assert Detector.load(tmp_path / "model").settings == settings
 

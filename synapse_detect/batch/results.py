@@ -40,6 +40,7 @@ SUMMARY_COLUMNS = {
     "synapses_per_um3": "float",
     "familiarity": "float",
     "familiarity_patches": "int",
+    "threshold": "float",
 }
 
 
@@ -72,10 +73,14 @@ def write_results(
     journal: Journal,
     scored: Sequence[int],
     threshold: float,
+    counted_threshold: float,
     exports: Sequence[str],
     progress: Progress,
 ) -> None:
-    """Write the results of the images whose indices are in `scored`."""
+    """Write the results of the images whose indices are in `scored`.
+
+    The tables list the scores from `threshold`. Counts, maps and exports hold those from `counted_threshold`.
+    """
     layers = select_layers(
         model, images, whole_layers(itertools.chain.from_iterable(map(journal.read, scored)))
     )
@@ -92,7 +97,7 @@ def write_results(
             image, linker = images[index], None
             if synapses is not None and is_volume(image):
                 linker = VolumeLinker(image, journal.tissue_um2(index), synapses)
-            rows.append(_write_image(folder, image, group, linker, spacing, exports))
+            rows.append(_write_image(folder, image, group, linker, spacing, counted_threshold, exports))
         if synapses is not None:
             synapses.flush()
     summary = pd.DataFrame(rows, columns=list(SUMMARY_COLUMNS)).astype(SUMMARY_COLUMNS)
@@ -141,19 +146,22 @@ def _write_image(
     layers: Iterable[Layer],
     linker: VolumeLinker | None,
     spacing: float,
+    counted_threshold: float,
     exports: Sequence[str],
 ) -> dict[str, Any]:
     """Write the image's synapses and exports, and return its row of the summary."""
     point_formats = [name for name in exports if name in EXPORTS]
     kept, profiles, patches, tissue_um2, novelty = [], 0, 0, 0.0, 0.0
-    for layer, found in layers:
+    for layer, listed in layers:
+        is_accepted = listed["score"] >= counted_threshold
+        found = listed[is_accepted]
         profiles += len(found)
         tissue_um2 += layer.tissue_um2
         measured = layer.candidates["novelty"][layer.candidates["is_measured"]]
         patches += len(measured)
         novelty += measured.sum(dtype=float)
         if linker is not None:
-            linker.add(layer.z, found)
+            linker.add(layer.z, found, listed[~is_accepted])
         if point_formats:
             kept.append(found)
         if OVERLAY in exports:
@@ -172,4 +180,5 @@ def _write_image(
         "profiles_per_um2": profiles / (tissue_um2 or math.nan),
         "familiarity": familiarity(spacing, novelty, patches),
         "familiarity_patches": patches,
+        "threshold": counted_threshold,
     } | (linker.finish(folder / _density_name(image)) if linker is not None else {})

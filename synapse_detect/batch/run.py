@@ -75,6 +75,7 @@ def detect_to_folder(
     Args:
         detector: A detector, or the path of a saved one.
         images: Files, folders, arrays, tensors, or what `open_images` returns.
+        threshold: The least accepted score. 0 adds the low scores to the tables, but not to the counts.
         exports: Any of napari, imagej, nml and overlay.
         workers: Start a Dask cluster of this many processes on this machine.
         scheduler: The address of a running Dask scheduler.
@@ -95,9 +96,10 @@ def detect_to_folder(
         here = "cpu" if scheduler else device
         detector = detector.to(here) if isinstance(detector, Detector) else Detector.load(detector, here)
     threshold = detector.threshold_or(threshold)
+    counted_threshold = threshold or detector.threshold
     tiles = plan_tiles(opened, detector.settings.blocks, tile_size_px, batch_pixels(detector.device))
     keys = work_keys(detector, opened)
-    record = _record(detector, model_files, opened, keys, threshold, exports)
+    record = _record(detector, model_files, opened, keys, threshold, counted_threshold, exports)
 
     with locked_folder(Path(folder)) as output:
         if output.earlier is not None and not overwrite:
@@ -116,7 +118,17 @@ def detect_to_folder(
         good = [index for index in range(len(opened)) if index not in scoring.failures]
         _need_some(good, failures)
         with open_journal(output.journal, keys) as journal:
-            write_results(output.staging, detector.model, opened, journal, good, threshold, exports, progress)
+            write_results(
+                output.staging,
+                detector.model,
+                opened,
+                journal,
+                good,
+                threshold,
+                counted_threshold,
+                exports,
+                progress,
+            )
             journal.drop_other_work()
         record["inputs"] = [record["inputs"][index] for index in good]
         files = file_names([opened[index] for index in good], exports)
@@ -198,6 +210,7 @@ def _record(
     images: Sequence[Image],
     keys: Sequence[str],
     threshold: float,
+    counted_threshold: float,
     exports: Sequence[str],
 ) -> dict[str, Any]:
     """run.json. It holds no time and no tile size, so that equal runs give equal files."""
@@ -211,6 +224,7 @@ def _record(
             "settings": detector.settings.model_dump(),
         },
         "threshold": threshold,
+        "counted_threshold": counted_threshold,
         "exports": sorted(set(exports)),
         "inputs": [
             {
@@ -237,7 +251,8 @@ def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) 
         # First, since another version may give the same model another fingerprint.
         "another version": earlier.version != record.version,
         "another model": earlier.model != record.model,
-        "another threshold": earlier.threshold != record.threshold,
+        "another threshold": earlier.threshold != record.threshold
+        or earlier.counted_threshold != record.counted_threshold,
         "other exports": earlier.exports != record.exports,
         "other or changed images": not has_same_images,
     }

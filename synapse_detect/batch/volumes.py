@@ -1,6 +1,7 @@
 """The synapses of stacks: linked as the layers come, listed, counted and mapped."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -53,32 +54,52 @@ class SynapseTable:
         self._parts, self._rows = [], 0
 
 
-class VolumeLinker:
-    """Holds the profiles of the synapses that may still grow. A synapse that has ended goes to the table."""
+class _OpenSynapses:
+    """Holds the profiles of the synapses that may still grow, and hands on those that have ended."""
 
-    def __init__(self, image: Image, tissue_um2: np.ndarray, table: SynapseTable) -> None:
-        assert image.section_thickness_nm is not None
-        self._image, self._table, self._thickness_nm = image, table, image.section_thickness_nm
-        height_nm, width_nm = (side_px * image.pixel_size_nm for side_px in image.shape[1:])
-        self._disector = Disector(tissue_um2, height_nm, width_nm, self._thickness_nm)
+    def __init__(self, thickness_nm: float, on_ended: Callable[[np.ndarray], None]) -> None:
+        self._thickness_nm, self._on_ended = thickness_nm, on_ended
         self._open: list[np.ndarray] = []
-        self._new_rows = self._synapses = 0
+        self._new_rows = 0
 
     def add(self, z: int, profiles: np.ndarray) -> None:
         self._open.append(profiles)
         self._new_rows += len(profiles) + 1
         if self._new_rows >= ROWS_AT_ONCE:
-            self._link(z + 1)
+            self.link(z + 1)
 
-    def _link(self, next_layer: float) -> None:
+    def link(self, next_layer: float) -> None:
         ended, others = link_so_far(np.concatenate(self._open), self._thickness_nm, next_layer)
-        self._table.add(self._image, ended, self._disector.add(ended))
+        self._on_ended(ended)
         self._open, self._new_rows = [others], 0
+
+
+class VolumeLinker:
+    """Low scores are linked only with each other, so that listing them changes no accepted synapse."""
+
+    def __init__(self, image: Image, tissue_um2: np.ndarray, table: SynapseTable) -> None:
+        assert image.section_thickness_nm is not None
+        self._image, self._table, thickness_nm = image, table, image.section_thickness_nm
+        height_nm, width_nm = (side_px * image.pixel_size_nm for side_px in image.shape[1:])
+        self._disector = Disector(tissue_um2, height_nm, width_nm, thickness_nm)
+        self._accepted = _OpenSynapses(thickness_nm, self._count)
+        self._low = _OpenSynapses(
+            thickness_nm, lambda ended: table.add(image, ended, np.zeros(len(ended), bool))
+        )
+        self._synapses = 0
+
+    def add(self, z: int, accepted: np.ndarray, low: np.ndarray) -> None:
+        self._accepted.add(z, accepted)
+        self._low.add(z, low)
+
+    def _count(self, ended: np.ndarray) -> None:
+        self._table.add(self._image, ended, self._disector.add(ended))
         self._synapses += len(ended)
 
     def finish(self, map_path: Path) -> dict[str, Any]:
         """Write the density map, and return the stack's figures for the summary."""
-        self._link(math.inf)
+        self._accepted.link(math.inf)
+        self._low.link(math.inf)
         disector = self._disector
         depth_um, height_um, width_um = disector.cell_nm / 1e3
         with atomic_path(map_path) as temporary:

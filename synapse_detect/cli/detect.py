@@ -20,7 +20,7 @@ def detect(
     images: shared.Images,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder for results.")],
     threshold: Annotated[
-        float | None, typer.Option(help="Least accepted score; the model's by default. 0 keeps all.")
+        float | None, typer.Option(help="Least accepted score; the model's by default. 0 lists the rest too.")
     ] = None,
     export: Annotated[
         list[str] | None,
@@ -71,19 +71,21 @@ def detect(
             overwrite=overwrite,
             progress=progress,
         )
-    _print_summary(run, output, time.perf_counter() - started)
+    _print_summary(run, output, time.perf_counter() - started, lists_all=threshold == 0)
     for failure in run.failures:
         typer.echo(f"Error: {failure}", err=True)
     raise typer.Exit(1 if run.failures else 0)
 
 
-def _print_summary(run: "Run", output: Path, elapsed_s: float) -> None:
+def _print_summary(run: "Run", output: Path, elapsed_s: float, lists_all: bool) -> None:
     summary = run.summary
     total = summary.sum(numeric_only=True)
     images = f"{len(summary):,} image{'s' * (len(summary) != 1)}"
     skipped = f"; {len(run.failures):,} more could not be read" if run.failures else ""
     area = f"{total['tissue_um2']:,.0f} µm²"
     typer.echo(f"Found {total['profiles']:,.0f} synapse profiles in {area} of {images}{skipped}.")
+    counted = f"Counted scores of {summary['threshold'].min():g} or more"
+    typer.echo(f"{counted}; the tables also list the lower ones." if lists_all else f"{counted}.")
     if total["counted_volume_um3"]:
         density = total["counted_synapses"] / total["counted_volume_um3"]
         typer.echo(

@@ -25,6 +25,7 @@ class RunRecord(BaseModel):
     version: str
     model: _Model
     threshold: float
+    counted_threshold: float | None = None
     exports: list[str]
     inputs: list[_Input]
     failures: list[Any]

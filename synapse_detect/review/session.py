@@ -22,6 +22,7 @@ from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_points_table
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
 from synapse_detect.io.replacing import replacing
+from synapse_detect.io.run_record import record_beside
 from synapse_detect.kernels.devices import choose_device
 from synapse_detect.model import Neighbour, Origin
 from synapse_detect.progress import Progress, silent
@@ -103,6 +104,8 @@ class Review:
         self.settings = settings or (model.settings if model else Settings())
         self._engine = _Engine(Corrector(model, self.images) if model else None)
         self.threshold = model.threshold if model else float(self._given["score"].to_numpy().min(initial=0.5))
+        if not model and detections and (record := record_beside(Path(detections))):
+            self.threshold = record.counted_threshold or self.threshold  # The table may list lower scores.
         self._skipped: list[Place] = []
         self._latest: tuple[Notes, _Engine, pd.DataFrame] | None = None
 
