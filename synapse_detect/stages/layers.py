@@ -55,6 +55,8 @@ class Scene(NamedTuple):
     """Normalised, at the scale of the candidate search."""
     smoothed: Layers
     tissue: Layers
+    is_inverted: Tensor | None = None
+    """(n,) whether light and dark were swapped, to match the training tissue."""
 
     def patches(self, points_nm: Tensor, size_px: int, nm_per_px: float, turns: Tensor) -> Tensor:
         """(m, 3) centres -> (m, size, size) normalised pixels. `turns` is as in `Layers.patches`."""

@@ -155,7 +155,7 @@ def read_training_set(
         backbone=backbone,
         blocks=blocks,
         frames=Frames.of(images, blocks, device),
-        scene=Scene(*(_stack(parts) for parts in zip(*scenes, strict=True))),
+        scene=Scene._make([*map(_stack, zip(*(scene[:4] for scene in scenes), strict=True)), None]),
         keypoints=torch.cat(keypoints),
         layers=tensor([starts[block.image] + block.z for block in blocks]),
         layer_steps=tensor([steps[block.image] for block in blocks]),
