@@ -22,6 +22,8 @@ from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_points_table
 from synapse_detect.io.marks.records import by_name
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
+from synapse_detect.io.replacing import replacing
+from synapse_detect.io.run_record import record_beside
 from synapse_detect.kernels.devices import choose_device
 from synapse_detect.model import Neighbour, Origin
 from synapse_detect.progress import Progress, silent
@@ -102,6 +104,8 @@ class Review:
         self.settings = settings or (model.settings if model else Settings())
         self._engine = _Engine(Corrector(model, self.images) if model else None)
         self.threshold = model.threshold if model else float(self._given["score"].to_numpy().min(initial=0.5))
+        if not model and detections and (record := record_beside(Path(detections))):
+            self.threshold = record.counted_threshold or self.threshold  # The table may list lower scores.
         self._skipped: list[Place] = []
         self._latest: tuple[Notes, _Engine, pd.DataFrame] | None = None
 
@@ -285,12 +289,13 @@ class Review:
         for path in paths:
             check_output(path, self._inputs, overwrite)
         results = self._results()
-        write_table(by_name(self.images, results), table)
-        for number, image in enumerate(self.images):
-            for format_name in EXPORTS:
-                export_detections(format_name, results[results["image"] == number], image, folder)
-        if self.has_model:
-            self.detector.save(model)
+        with replacing(folder) as staging:
+            write_table(by_name(self.images, results), staging / table.name)
+            for number, image in enumerate(self.images):
+                for format_name in EXPORTS:
+                    export_detections(format_name, results[results["image"] == number], image, staging)
+            if self.has_model:
+                self.detector.save(staging / model.name)
 
     def _results(self) -> pd.DataFrame:
         marked = self.marks.synapses.assign(score=1.0, status="accepted")

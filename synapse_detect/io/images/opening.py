@@ -9,7 +9,7 @@ from typing import Any
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.arrays import is_array
-from synapse_detect.io.files import list_folder, natural_key
+from synapse_detect.io.files import list_folder, natural_key, valid_text
 from synapse_detect.io.images.formats import FORMAT_NAMES, IMAGE_SUFFIXES, is_plain_folder
 from synapse_detect.io.images.image import Image
 from synapse_detect.io.images.volume import ArrayVolume, FileVolume, Volume, absolute
@@ -111,7 +111,6 @@ def _with_unique_names(images: Sequence[Image], other_paths: Sequence[Path]) -> 
         if (name, tuple(volume_names or [name])) != (image.name, image.volume_names):
             image = copy.copy(image)
             image.name, image.volume_names = name, tuple(volume_names or [name])
-            vars(image).pop("fingerprint", None)
         renamed.append(image)
     return renamed
 
@@ -132,6 +131,7 @@ def _shortest_endings(chains: Sequence[tuple[str, ...]]) -> list[str]:
     for chain in chains:
         endings = (chain[-length:] for length in range(1, len(chain)))
         name = "/".join(next((ending for ending in endings if ending_counts[ending] == 1), chain))
+        name = valid_text(name)
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return names
