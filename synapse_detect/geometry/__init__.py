@@ -1,1 +1,1 @@
-"""Where things lie: coordinates, the grid of blocks, and neighbours."""
+"""Where things lie: coordinates, the grid of blocks, neighbours, and areas."""

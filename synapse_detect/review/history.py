@@ -11,7 +11,8 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.files import atomic_path, reading
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks, read_marks, write_marks
-from synapse_detect.io.marks.records import marked_layers, tidy_points, tidy_regions
+from synapse_detect.io.marks.area import inferred_regions
+from synapse_detect.io.marks.records import tidy_points, tidy_regions
 from synapse_detect.io.options import MarkOptions
 from synapse_detect.model import Origin
 from synapse_detect.review.places import Place
@@ -46,13 +47,19 @@ class History:
         regions: pd.DataFrame | None = None,
         removed: tuple[Origin, ...] | None = None,
     ) -> None:
-        """One step that can be undone. Nothing changes unless it could be saved."""
+        """One step that can be undone. Nothing changes unless it could be saved.
+
+        An inferred area follows the points, until `regions` are given.
+        """
         before = self.notes
         points = tidy_points(before.marks.points if points is None else points)
-        regions = tidy_regions(before.marks.regions if regions is None else regions)
-        if regions.empty:  # This is how a file without regions is read.
-            regions = marked_layers(points[points["is_synapse"]], self.images, all_layers_marked=False)
-        marks = Marks(points, regions, before.marks.details.filter(points.index, axis=0))
+        if regions is None and not before.marks.is_area_inferred:
+            regions = before.marks.regions
+        is_inferred = regions is None or regions.empty  # This is how a file without regions is read.
+        if is_inferred:
+            regions = inferred_regions(points[points["is_synapse"]], self.images)
+        details = before.marks.details.filter(points.index, axis=0)
+        marks = Marks(points, tidy_regions(regions), details, is_inferred)
         self._save(Notes(marks, before.removed if removed is None else removed))
         self._steps.append((before, place))
 

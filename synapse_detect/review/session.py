@@ -20,7 +20,8 @@ from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
 from synapse_detect.io.files import PathLike, check_output, write_table
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_points_table
-from synapse_detect.io.marks.records import by_name
+from synapse_detect.io.marks.area import area_um2, inferred_regions
+from synapse_detect.io.marks.records import BOX_COLUMNS, by_name
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
 from synapse_detect.io.replacing import replacing
 from synapse_detect.io.run_record import record_beside
@@ -120,24 +121,26 @@ class Review:
     def mark(self, place: Place, is_synapse: bool = True) -> None:
         """Add a point by hand, in place of one that is very near.
 
-        A layer's first synapse makes the whole layer count as fully marked, unless its image has a box.
+        An inferred area follows the marks. Beside stated regions, a layer's first synapse makes the whole
+        layer count as fully marked, unless its image has a box.
         """
         regions, whole = self.marks.regions, self._whole_layer(place)
-        own = regions[regions["image"] == place.image]
-        has_box = (own[["y0", "x0", "y1", "x1"]] != whole[2:]).any(axis=None)
+        has_box = (regions.loc[regions["image"] == place.image, BOX_COLUMNS] != whole[2:]).any(axis=None)
         if is_synapse and not has_box and not _has_point(self.marks.synapses, place):
             regions = _with_row(regions, whole)
-        self._history.change(place, self._points_with(place, is_synapse), regions)
+        self._change_points(place, self._points_with(place, is_synapse), regions)
 
     def add_region(self, corner: Place, y: float, x: float) -> None:
-        """Say that every synapse is marked between two corners. It replaces the whole layer as a region."""
+        """Say that every synapse is marked between two corners. It replaces a whole or inferred layer."""
         whole = self._whole_layer(corner)
         low, high = np.sort([corner[2:], (y, x)], axis=0).round() + np.array([[0], [1]])
         box = np.clip([*low, *high], 0, whole[4:] * 2)
         if not (box[2:] > box[:2]).all():
             raise InputError("the region lies outside the image; draw it on the tissue")
-        regions = self.marks.regions[(self.marks.regions != whole).any(axis=1)]
-        self._history.change(corner, regions=_with_row(regions, (*corner[:2], *box)))
+        regions = self.marks.regions
+        is_inferred = _in_layer(regions, corner) & self.marks.is_area_inferred
+        kept = regions[~is_inferred & (regions != whole).any(axis=1)]
+        self._history.change(corner, regions=_with_row(kept, (*corner[:2], *box)))
 
     def erase(self, place: Place) -> None:
         """Delete the nearest point."""
@@ -147,23 +150,32 @@ class Review:
         points, synapses = self.marks.points.drop(index=found.name), self.marks.synapses
         if _has_point(synapses, place) and not _has_point(synapses.drop(found.name, errors="ignore"), place):
             regions = regions[(regions != self._whole_layer(place)).any(axis=1)]
-        self._history.change(place, points, regions)
+        self._change_points(place, points, regions)
 
     def erase_region(self, place: Place) -> None:
-        """Delete the regions around `place`."""
-        regions = self.marks.regions
-        boxes = regions.to_numpy()
-        in_box = in_span(np.array(place[2:]), boxes[:, 2:4], boxes[:, 4:])
-        inside = ((boxes[:, :2] == place[:2]) & in_box).all(1)
+        """Delete the regions around `place`, or all that was inferred in its layer."""
+        regions, is_inferred = self.marks.regions, self.marks.is_area_inferred
+        boxes, in_layer = regions[BOX_COLUMNS].to_numpy(), _in_layer(regions, place)
+        inside = in_layer & in_span(np.array(place[2:]), boxes[:, :2], boxes[:, 2:]).all(1)
         if not inside.any():
             raise InputError("there is no region here to erase")
-        if (boxes == self._whole_layer(place)).all() and _has_point(self.marks.synapses, place):
+        kept = regions[~(in_layer if is_inferred else inside)]
+        is_drawn = not is_inferred and (regions != self._whole_layer(place)).any(axis=None)
+        if kept.empty and not is_drawn and _has_point(self.marks.synapses, place):
             raise InputError("training needs one fully marked region; draw a box to replace this one")
-        self._history.change(place, regions=regions[~inside])
+        self._history.change(place, regions=kept)
 
     def accept(self, place: Place) -> None:
-        """Record a detection as a synapse. Unlike `mark`, it says nothing about the rest of its layer."""
-        self._history.change(place, self._points_with(place, True))
+        """Record a detection as a synapse. Unlike `mark`, it says nothing about the tissue around it.
+
+        So an inferred area that would grow is kept as it is, and counts as stated from then on.
+        """
+        points, regions = self._points_with(place, True), self.marks.regions
+        if self.marks.is_area_inferred:
+            after = inferred_regions(points[points["is_synapse"]], self.images)
+            if area_um2(after, self.images) <= area_um2(regions, self.images):
+                regions = None
+        self._history.change(place, points, regions)
 
     def reject(self, place: Place) -> None:
         self._history.change(place, self._points_with(place, False))
@@ -297,6 +309,9 @@ class Review:
             if self.has_model:
                 self.detector.save(staging / model.name)
 
+    def _change_points(self, place: Place, points: pd.DataFrame, stated_regions: pd.DataFrame) -> None:
+        self._history.change(place, points, None if self.marks.is_area_inferred else stated_regions)
+
     def _results(self) -> pd.DataFrame:
         marked = self.marks.synapses.assign(score=1.0, status="accepted")
         results = pd.concat([marked, self.shown().query("status == 'unreviewed'")])
@@ -337,8 +352,12 @@ class Review:
         return pd.concat([others, place.table().assign(is_synapse=is_synapse).set_axis([new_id])])
 
 
+def _in_layer(table: pd.DataFrame, layer: Place) -> pd.Series:
+    return (table["image"] == layer.image) & (table["z"] == layer.z)
+
+
 def _has_point(points: pd.DataFrame, layer: Place) -> bool:
-    return bool(((points["image"] == layer.image) & (points["z"] == layer.z)).any())
+    return bool(_in_layer(points, layer).any())
 
 
 def _with_row(table: pd.DataFrame, row: Sequence[Any]) -> pd.DataFrame:

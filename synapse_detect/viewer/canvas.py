@@ -7,7 +7,9 @@ import napari
 import numpy as np
 import pandas as pd
 
+from synapse_detect.geometry.boxes import outline
 from synapse_detect.geometry.coordinates import edge_to_px
+from synapse_detect.io.marks.records import BOX_COLUMNS
 from synapse_detect.review import Place, Review
 from synapse_detect.viewer.pyramid import Pyramid
 
@@ -89,15 +91,15 @@ class Canvas:
             self.draw(current)
 
     def draw_regions(self, *being_drawn: tuple[float, float, float, float]) -> None:
-        regions = edge_to_px(self._on_show(self.review.marks.regions)[["y0", "x0", "y1", "x1"]].to_numpy())
-        corners = np.array([*regions, *being_drawn]).reshape(-1, 4)[:, [[0, 1], [0, 3], [2, 3], [2, 1]]]
-        edges = np.stack([corners, np.roll(corners, -1, 1) - corners], 2).reshape(-1, 2, 2)
+        regions = edge_to_px(self._on_show(self.review.marks.regions)[BOX_COLUMNS].to_numpy())
+        drawn = np.sort(np.reshape(being_drawn, (-1, 2, 2)), axis=1).reshape(-1, 4)
+        lines = np.concatenate([outline(regions), outline(drawn)])
         if not self._has("fully marked"):
             self.layers["fully marked"] = self.viewer.add_vectors(
                 ndim=2, name="fully marked", edge_color="lime", vector_style="line", **self._placing(2)
             )
             self._keep_outlines_thin()
-        self.layers["fully marked"].data = edges
+        self.layers["fully marked"].data = np.stack([lines[:, 0], lines[:, 1] - lines[:, 0]], 1)
 
     def draw_stages(self, points: Mapping[str, np.ndarray]) -> None:
         """Later stages get larger rings. Without points, the layers go."""

@@ -146,9 +146,10 @@ class Panel(QWidget):
             review, is_idle = self.review, not self.background.is_busy
             self.chooser.setCurrentIndex(self.canvas.number)
             self.hint.setText(TOOL_HINTS[self.tool])
+            regions = "inferred" if review.marks.is_area_inferred else len(review.marks.regions)
             self.marked.setText(
                 f"Synapses: {len(review.marks.synapses)}   Not: {len(review.marks.background)}   "
-                f"Fully marked regions: {len(review.marks.regions)}"
+                f"Fully marked regions: {regions}"
             )
             with QSignalBlocker(self.slider):
                 self.slider.setValue(round(review.threshold * SLIDER_STEPS))

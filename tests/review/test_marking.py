@@ -1,11 +1,12 @@
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from synapse_detect import InputError, Place, Review, read_marks
+from synapse_detect import ImageOptions, InputError, Place, Review, open_images, read_marks
 from synapse_detect.review import default_review_path
 
 
@@ -132,3 +133,36 @@ def test_a_change_that_cannot_be_saved_is_not_made(tissue, tmp_path):
     with pytest.raises(OSError):
         review.mark(Place(0, 0, 5, 6))
     assert review.marks.points.empty
+
+
+@pytest.fixture
+def corner(tmp_path):
+    """Two layers of 40 µm, with marks in the first 10 µm of one."""
+    images = open_images(np.zeros((2, 400, 400), np.uint8), ImageOptions(100))
+    marks = np.c_[[0] * 30, np.random.default_rng(0).integers(100, size=(30, 2))]
+    return Review(images, tmp_path / "review.csv", marks=marks)
+
+
+def test_an_inferred_area_follows_the_marks(corner):
+    assert corner.marks.regions["x1"].max() < 120
+    for x in range(110, 200, 10):
+        corner.mark(Place(0, 0, 30 + x % 20, x))
+    assert corner.marks.is_area_inferred and 190 < corner.marks.regions["x1"].max() < 220
+    assert Review(corner.images, corner.path).marks == corner.marks
+    with pytest.raises(InputError, match="draw a box"):
+        corner.erase_region(Place(0, 0, 50, 50))
+
+
+def test_accepted_detections_do_not_widen_an_inferred_area(corner):
+    before = regions(corner)
+    corner.accept(Place(0, 0, 50, 115))
+    assert regions(corner) == before and not corner.marks.is_area_inferred
+    assert Review(corner.images, corner.path).marks == corner.marks
+    corner.undo()
+    assert corner.marks.is_area_inferred
+
+
+def test_a_box_replaces_an_inferred_area_even_if_it_is_the_whole_layer(corner):
+    corner.add_region(Place(0, 0, -5, -5), 500, 500)
+    corner.mark(Place(0, 0, 50, 50))
+    assert regions(Review(corner.images, corner.path)) == [[0, 0, 0, 0, 400, 400]]

@@ -10,7 +10,7 @@ from synapse_detect.io.files import PathLike, unescape_cell, write_table
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks.columns import Columns
 from synapse_detect.io.marks.entries import BACKGROUND, REGION, SYNAPSE, Entries, entry_table
-from synapse_detect.io.marks.records import Marks, by_name, marked_layers, tidy_regions
+from synapse_detect.io.marks.records import Marks, by_name, tidy_regions
 
 IMAGE_KEYS = ("image", "file", "filename", "file name", "file_name", "image name", "image_name")
 _LABELS = {"": SYNAPSE, SYNAPSE: SYNAPSE, BACKGROUND: BACKGROUND, REGION: REGION}
@@ -44,14 +44,14 @@ def read_own(columns: Columns) -> Entries:
 
 
 def marks_table(marks: Marks, images: Sequence[Image]) -> pd.DataFrame:
-    """`marks` in our columns. Regions are left out where they are just the layers that hold synapses."""
+    """`marks` in our columns. Inferred regions are left out, so that they go on following the marks."""
     points, regions = marks.points, tidy_regions(marks.regions)
     if unknown := {*points["image"], *regions["image"]} - set(range(len(images))):
         raise InputError(
             f"the marks refer to image {min(unknown)} of {len(images)}; give the images they are for"
         )
     table = points[["image", "z", "y", "x"]]
-    has_own_regions = not regions.equals(marked_layers(marks.synapses, images, all_layers_marked=False))
+    has_own_regions = not marks.is_area_inferred
     if has_own_regions or len(marks.background):
         table = table.assign(label=np.where(points["is_synapse"], SYNAPSE, BACKGROUND))
     if has_own_regions:

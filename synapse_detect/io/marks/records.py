@@ -11,7 +11,8 @@ from synapse_detect.io.images import Image
 
 POINT_COLUMNS = {"image": "int64", "z": "int64", "y": "float64", "x": "float64", "is_synapse": "bool"}
 DETAIL_COLUMNS = ["type", "outline", "pre_z", "pre_y", "pre_x", "post_z", "post_y", "post_x"]
-REGION_COLUMNS = ["image", "z", "y0", "x0", "y1", "x1"]
+BOX_COLUMNS = ["y0", "x0", "y1", "x1"]
+REGION_COLUMNS = ["image", "z", *BOX_COLUMNS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +23,13 @@ class Marks:
         points: By id, the columns image, z, y, x, is_synapse; y and x are 0-based, whole at pixel centres.
         regions: Columns image, z, y0, x0, y1, x1; half-open boxes in which every synapse is marked.
         details: By id, for the marks that have any: a type, an (n, 2) outline, and a point on either side.
+        is_area_inferred: The user stated no regions, so they follow from the synapse marks.
     """
 
     points: pd.DataFrame
     regions: pd.DataFrame
     details: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=DETAIL_COLUMNS))
+    is_area_inferred: bool = False
 
     @property
     def synapses(self) -> pd.DataFrame:
@@ -38,9 +41,9 @@ class Marks:
 
     def __eq__(self, other: object) -> bool:
         """The same points and regions, whatever their ids."""
-        return isinstance(other, Marks) and all(
-            map(np.array_equal, (self.points, self.regions), (other.points, other.regions))
-        )
+        if not isinstance(other, Marks) or self.is_area_inferred != other.is_area_inferred:
+            return False
+        return np.array_equal(self.points, other.points) and np.array_equal(self.regions, other.regions)
 
 
 def tidy_points(points: pd.DataFrame) -> pd.DataFrame:

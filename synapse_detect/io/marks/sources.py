@@ -15,6 +15,7 @@ from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.formats import is_plain_folder
+from synapse_detect.io.marks.area import inferred_regions
 from synapse_detect.io.marks.entries import REGION, SYNAPSE, Entries, entry_table
 from synapse_detect.io.marks.formats import MARK_SUFFIXES, read_file
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
@@ -109,10 +110,12 @@ def _merge(table: pd.DataFrame, images: Sequence[Image], options: MarkOptions) -
     is_region = table["label"] == REGION
     place = ["image", "z", "y", "x"]
     points = table[~is_region].drop_duplicates(place, keep="last").sort_values(place, ignore_index=True)
-    is_synapse = points["label"] == SYNAPSE
-    layers = marked_layers(points[is_synapse], images, options.all_layers_marked)
-    regions = _regions(table[is_region], layers, images) if is_region.any() else layers
-    return Marks(tidy_points(points.assign(is_synapse=is_synapse)), regions)
+    points = tidy_points(points.assign(is_synapse=points["label"] == SYNAPSE))
+    synapses = points[points["is_synapse"]]
+    if not (is_region.any() or options.all_layers_marked):
+        return Marks(points, inferred_regions(synapses, images), is_area_inferred=True)
+    layers = marked_layers(synapses, images, options.all_layers_marked)
+    return Marks(points, _regions(table[is_region], layers, images) if is_region.any() else layers)
 
 
 def _regions(boxes: pd.DataFrame, layers: pd.DataFrame, images: Sequence[Image]) -> pd.DataFrame:
