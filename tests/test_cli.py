@@ -1,8 +1,10 @@
 import subprocess
 import sys
 from dataclasses import fields
+from pathlib import Path
 
 import cv2
+import numpy as np
 import pandas as pd
 import pytest
 import tifffile
@@ -53,6 +55,17 @@ def test_options_override_the_file_and_info_reads_the_model(train, run_cli):
     assert (settings.classify.k, settings.cluster.method, settings.features.kind) == (5, "mean", "disk")
     assert "k = 5" in run_cli("info", "model")[1]
     assert "700" in run_cli("info", "a.tif")[1]
+
+
+def test_train_shows_an_inferred_area_only_while_there_is_one(train):
+    pixels, _ = synthetic_tissue(0, 400, 700)
+    tifffile.imwrite("a.tif", np.tile(pixels[0], (2, 3)))
+    code, out, _ = train("--threshold", 0.5)
+    assert code == 0 and "around the marks" in out and "model.area.png" in out
+    green = (cv2.imread("model.area.png") == (0, 255, 0)).all(2)
+    assert green.any() and not green[:, -50:].any()
+    code, out, _ = train("--threshold", 0.5, "--all-layers-marked", "--overwrite")
+    assert code == 0 and "as you gave it" in out and not Path("model.area.png").exists()
 
 
 def test_the_contact_sheet_has_the_synapse_in_the_middle(train):

@@ -61,6 +61,9 @@ def evaluate(
         )
     report = write_report(result, output, overwrite)
 
+    from synapse_detect.io.marks.area import describe_area
+
+    typer.echo(describe_area(marked, opened))
     typer.echo(
         "On {marks} held-out marks in {folds} folds: precision {precision:.2f}, recall {recall:.2f}, "
         "F1 {f1:.2f}, average precision {ap:.2f}.".format(**result.headline)

@@ -55,4 +55,4 @@ def score(
     facts: dict[str, object] = {name.replace("_", " "): round(value, 3) for name, value in figures.items()}
     print_facts(facts | {name: f"at least {facts[name]}" for name in ("ap", "best f1") if cut_off})
     if figures["ignored"]:
-        typer.echo("Ignored detections lie outside the marked layers or regions; see --all-layers-marked.")
+        typer.echo("Ignored detections lie outside the marked area; see regions and --all-layers-marked.")

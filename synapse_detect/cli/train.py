@@ -23,16 +23,18 @@ def train(
     device: shared.Device = "auto",
     overwrite: shared.Overwrite = False,
 ) -> None:
-    """Learn from marked images. Writes a model, and beside it a contact sheet of the marks."""
+    """Learn from marked images. Writes a model, and beside it pictures for checking the marks."""
     started = time.perf_counter()
     settings = method.settings(k, threshold)
     opened = sd.open_images(images, image_options)
     marked = sd.read_marks(marks, opened, mark_options)
-    sheet = output.with_name(f"{output.name.removesuffix('.safetensors')}.marks.png")
-    for path in (output, sheet):
+    stem = output.name.removesuffix(".safetensors")
+    sheet, area = output.with_name(f"{stem}.marks.png"), output.with_name(f"{stem}.area.png")
+    for path in (output, sheet, area):
         check_output(path, method.inputs(opened, marks), overwrite)
 
-    from synapse_detect.report.pictures import write_contact_sheet
+    from synapse_detect.io.marks.area import describe_area, is_narrowed
+    from synapse_detect.report.pictures import area_picture, write_contact_sheet, write_png
 
     with progress_bar() as progress:
         detector = sd.Detector.fit(
@@ -40,7 +42,12 @@ def train(
         )
     detector.save(output)
     write_contact_sheet(sheet, opened, marked)
+    if is_narrowed(marked, opened):
+        write_png(area, area_picture(opened, marked))
+    else:
+        area.unlink(missing_ok=True)  # That of the model before would pass for this one's.
 
+    typer.echo(describe_area(marked, opened))
     used, given = int(detector.summary["marks"]), len(marked.synapses)
     count = f"{used}" if used == given else f"{used} of the {given} (the rest lie past the limit on area)"
     typer.echo(f"Learned from {count} marks in {time.perf_counter() - started:.0f} s on {detector.device}.")
@@ -50,3 +57,5 @@ def train(
             f"Threshold {detector.threshold:.2f}, chosen on held-out marks (average precision {ap:.2f})."
         )
     typer.echo(f"Wrote {output}. Check in {sheet} that each mark sits on its synapse.")
+    if area.exists():
+        typer.echo(f"Check in {area} that you marked every synapse within the green outline.")

@@ -14,7 +14,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.evaluation import controls, metrics, outcomes, stage_recall
 from synapse_detect.evaluation.nested import MIN_FOLDS, Fold, choose, run_folds
 from synapse_detect.io.images import Image, open_images
-from synapse_detect.io.marks import read_marks
+from synapse_detect.io.marks import Marks, read_marks
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
 from synapse_detect.kernels.devices import choose_device
 from synapse_detect.progress import Progress, silent
@@ -38,6 +38,7 @@ class Evaluation:
     """
 
     images: Sequence[Image]
+    marks: Marks
     settings: Settings
     k: int
     threshold: float
@@ -118,6 +119,7 @@ def evaluate(
         tables["shuffled-control"] = controls.shuffled_control_table(data, first, recommended.k, progress)
     return Evaluation(
         images=opened,
+        marks=marked,
         settings=settings,
         k=recommended.k,
         threshold=recommended.threshold,

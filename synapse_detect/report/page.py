@@ -13,9 +13,10 @@ from synapse_detect.config import Settings
 from synapse_detect.evaluation.cross_validation import Evaluation
 from synapse_detect.evaluation.outcomes import View
 from synapse_detect.io.images import Image
+from synapse_detect.io.marks.area import describe_area, is_narrowed
 from synapse_detect.model import PICTURE_NM_PER_PX, PICTURE_PX
 from synapse_detect.report import plots
-from synapse_detect.report.pictures import RING_NM, to_display
+from synapse_detect.report.pictures import RING_NM, area_picture, to_display
 from synapse_detect.training.folds import guard_nm
 from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
@@ -25,6 +26,7 @@ JPEG_QUALITY = 85
 
 def render_page(evaluation: Evaluation, sweep_plot: bytes) -> str:
     tables, settings = evaluation.tables, evaluation.settings
+    images, marks = evaluation.images, evaluation.marks
     figures = {
         "sweep": sweep_plot,
         "curve": plots.plot_curve(tables["precision-recall"], evaluation.headline),
@@ -47,6 +49,8 @@ def render_page(evaluation: Evaluation, sweep_plot: bytes) -> str:
         causes=tables["outcomes"]["cause"].value_counts().to_dict(),
         figures={name: _data_address("png", content) for name, content in figures.items()},
         views=[_view(view, evaluation.images[view.block.image]) for view in evaluation.views],
+        area=describe_area(marks, images),
+        area_picture=area_picture(images, marks) if is_narrowed(marks, images) else None,
         changed_settings=_differences(settings.model_dump(), Settings().model_dump()),
         metric_names=plots.METRIC_NAMES,
         stage_names=plots.STAGE_NAMES,

@@ -1,4 +1,4 @@
-"""Overlays and contact sheets, drawn from the stored pixels. Marks are red and detections yellow."""
+"""Overlays, contact sheets and marked areas, from the stored pixels. Marks are red, detections yellow."""
 
 import math
 from collections.abc import Sequence
@@ -7,17 +7,22 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
+from synapse_detect.geometry.boxes import outline
 from synapse_detect.geometry.coordinates import px_to_edge
 from synapse_detect.io.files import PathLike, atomic_path
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
+from synapse_detect.io.marks.records import BOX_COLUMNS
 
-RED, YELLOW, BLUE = (40, 40, 255), (0, 230, 255), (255, 160, 40)  # OpenCV's order is blue, green, red.
+# OpenCV's order is blue, green, red.
+RED, YELLOW, BLUE, GREEN = (40, 40, 255), (0, 230, 255), (255, 160, 40), (0, 255, 0)
 OVERLAY_SIDE_PX = 2048
 READ_PIXELS = 16_000_000
 RING_NM = 130
 CROP_NM, CROP_PX = 900, 128
 SHEET_CROPS = 400
+AREA_LAYERS, AREA_SIDE_PX, AREA_CONTEXT_NM = 9, 1000, 5000
+CAPTION_PX, GUTTER_PX = 14, 4
 
 
 def to_display(pixels: np.ndarray) -> np.ndarray:
@@ -28,19 +33,24 @@ def to_display(pixels: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(scaled.astype(np.uint8), cv2.COLOR_GRAY2BGR)
 
 
-def overlay(image: Image, z: int, detections_yx: ArrayLike = (), marks_yx: ArrayLike = ()) -> np.ndarray:
-    """Layer `z`, reduced by a whole factor to at most `OVERLAY_SIDE_PX`, with rings and dots."""
-    _, height, width = image.shape
-    factor = min(math.ceil(max(height, width) / OVERLAY_SIDE_PX), height, width)
+def _reduced(image: Image, z: int, window: Sequence[int], side_px: int) -> tuple[np.ndarray, int]:
+    """The y0, x0, y1, x1 of a layer for display, and the whole factor that fits it within `side_px`."""
+    y0, x0, y1, x1 = window
+    height, width = y1 - y0, x1 - x0
+    factor = min(math.ceil(max(height, width) / side_px), height, width)
+    bottom, columns = y1 - height % factor, slice(x0, x1 - width % factor)
     step = factor * max(1, READ_PIXELS // (width * factor))
     bands = []
-    for top in range(0, height // factor * factor, step):
-        band = image.read(
-            z, slice(top, min(top + step, height // factor * factor)), slice(width // factor * factor)
-        )
+    for top in range(y0, bottom, step):
+        band = image.read(z, slice(top, min(top + step, bottom)), columns)
         size = (width // factor, len(band) // factor)
         bands.append(cv2.resize(band.astype(np.float32), size, interpolation=cv2.INTER_AREA))
-    picture = to_display(np.concatenate(bands))
+    return to_display(np.concatenate(bands)), factor
+
+
+def overlay(image: Image, z: int, detections_yx: ArrayLike = (), marks_yx: ArrayLike = ()) -> np.ndarray:
+    """Layer `z`, reduced by a whole factor to at most `OVERLAY_SIDE_PX`, with rings and dots."""
+    picture, factor = _reduced(image, z, (0, 0, *image.shape[1:]), OVERLAY_SIDE_PX)
     ring_px = max(3, round(RING_NM / image.pixel_size_nm / factor))
     for points, radius_px, colour, thickness in (
         (detections_yx, ring_px, YELLOW, 1 + (ring_px > 8)),
@@ -48,6 +58,37 @@ def overlay(image: Image, z: int, detections_yx: ArrayLike = (), marks_yx: Array
     ):
         for y, x in px_to_edge(np.reshape(points, (-1, 2))) // factor:
             cv2.circle(picture, (int(x), int(y)), radius_px, colour, thickness, cv2.LINE_AA)
+    return picture
+
+
+def area_picture(images: Sequence[Image], marks: Marks) -> np.ndarray:
+    """The layers with the most marks, each around its marks, with the marked area outlined in green."""
+    busiest = marks.synapses.value_counts(["image", "z"]).index[:AREA_LAYERS]
+    panels = [_area_panel(images[number], number, z, marks) for number, z in sorted(busiest)]
+    return _sheet(panels, math.ceil(math.sqrt(len(panels))))
+
+
+def _area_panel(image: Image, number: int, z: int, marks: Marks) -> np.ndarray:
+    synapses, regions = (
+        table[(table["image"] == number) & (table["z"] == z)] for table in (marks.synapses, marks.regions)
+    )
+    points, lines = px_to_edge(synapses[["y", "x"]].to_numpy()), outline(regions[BOX_COLUMNS].to_numpy())
+    shown = np.concatenate([points, *lines])
+    # A large mosaic would take long to read, and shrink a patch to a dot.
+    around_px = max(np.ptp(shown, axis=0).max(), AREA_CONTEXT_NM / image.pixel_size_nm)
+    bounds = [shown.min(0) - around_px, shown.max(0) + around_px]
+    window = np.clip(bounds, 0, image.shape[1:]).astype(int)
+    picture, factor = _reduced(image, z, window.ravel().tolist(), AREA_SIDE_PX)
+
+    def in_picture_xy(edges: np.ndarray) -> np.ndarray:
+        return ((edges - window[0]) // factor)[..., ::-1].astype(np.int32)
+
+    cv2.polylines(picture, list(in_picture_xy(lines)), False, GREEN, 3)
+    for x, y in in_picture_xy(points).tolist():
+        cv2.circle(picture, (x, y), 4, RED, -1, cv2.LINE_AA)
+    picture = np.pad(picture, ((0, CAPTION_PX), (0, 0), (0, 0)))
+    name, layer = image.locate(z)
+    _caption(picture, f"z{layer} from y{window[0, 0]} x{window[0, 1]} of {name}")
     return picture
 
 
@@ -68,17 +109,25 @@ def crop(image: Image, z: int, y: float, x: float, colour: tuple[int, int, int])
 def write_contact_sheet(path: PathLike, images: Sequence[Image], marks: Marks) -> None:
     """Each mark in the middle of its patch, so that a wrong offset shows. Background points are blue."""
     points = marks.points.iloc[:: math.ceil(len(marks.points) / SHEET_CROPS)]
-    columns = math.ceil(math.sqrt(1.5 * len(points)))
-    pitch = CROP_PX + 4
-    sheet = np.full((math.ceil(len(points) / columns) * pitch, columns * pitch, 3), 255, np.uint8)
-    for number, point in enumerate(points.itertuples()):
-        picture = crop(images[point.image], point.z, point.y, point.x, RED if point.is_synapse else BLUE)
-        caption = f"z{point.z} y{point.y:.0f} x{point.x:.0f}"
-        picture[-14:] //= 4
-        cv2.putText(picture, caption, (2, CROP_PX - 4), cv2.FONT_HERSHEY_SIMPLEX, 0.35, (255, 255, 255))
+    crops = []
+    for point in points.itertuples():
+        crops.append(crop(images[point.image], point.z, point.y, point.x, RED if point.is_synapse else BLUE))
+        _caption(crops[-1], f"z{point.z} y{point.y:.0f} x{point.x:.0f}")
+    write_png(path, _sheet(crops, math.ceil(math.sqrt(1.5 * len(crops)))))
+
+
+def _caption(picture: np.ndarray, text: str) -> None:
+    picture[-CAPTION_PX:] //= 4
+    cv2.putText(picture, text, (2, len(picture) - 4), cv2.FONT_HERSHEY_SIMPLEX, 0.35, (255, 255, 255))
+
+
+def _sheet(pictures: Sequence[np.ndarray], columns: int) -> np.ndarray:
+    height, width = np.max([picture.shape[:2] for picture in pictures], 0) + GUTTER_PX
+    sheet = np.full((math.ceil(len(pictures) / columns) * height, columns * width, 3), 255, np.uint8)
+    for number, picture in enumerate(pictures):
         row, column = divmod(number, columns)
-        sheet[row * pitch :, column * pitch :][:CROP_PX, :CROP_PX] = picture
-    write_png(path, sheet)
+        sheet[row * height :, column * width :][: picture.shape[0], : picture.shape[1]] = picture
+    return sheet
 
 
 def write_png(path: PathLike, picture: np.ndarray) -> None:

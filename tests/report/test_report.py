@@ -137,3 +137,13 @@ def test_the_command_refuses_in_one_line_and_writes_nothing(command, run_cli, tm
     code, _, err = run_cli(*command, *options)
     assert code == 1 and cause in err and err.count("\n") == 1
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_the_page_tells_the_marked_area_and_shows_a_narrowed_one(report, evaluation, tmp_path):
+    def has_picture(page):
+        return any(facts.get("alt") == "The marked area" for _, facts in page.tags)
+
+    assert "assumed to be all" in Page(report).text and not has_picture(Page(report))
+    marks = replace(evaluation.marks, regions=evaluation.marks.regions.assign(x1=200))
+    page = Page(write_report(replace(evaluation, marks=marks), tmp_path))
+    assert "around the marks" in page.text and has_picture(page)
