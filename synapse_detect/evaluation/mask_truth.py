@@ -39,13 +39,13 @@ def linked_profiles(source: Any, images: Sequence[Image]) -> pd.DataFrame:
     if len(images) > 1:
         raise InputError(f"{name}: masks are scored in 3D one stack at a time; give one image, or --stack")
     (mask,) = open_images(source, ImageOptions(image.pixel_size_nm, stack=True, axes=image.options.axes))
-    if mask.shape != image.shape:
+    if mask.shape not in (image.shape, (image.shape[0], *image.frame_shape)):
         raise InputError(
             f"{name}: has the shape {mask.shape}, but {image.name} has {image.shape}; give that image's masks"
         )
     if np.prod(mask.shape) > MAX_VOXELS:
         raise InputError(f"{name}: 3D scoring takes masks of {MAX_VOXELS:,} voxels; crop them or give points")
-    layers = np.stack([layer for volume in mask.volumes for layer in mask_layers(volume)])
+    layers = np.stack([layer[: image.shape[1]] for volume in mask.volumes for layer in mask_layers(volume)])
     table = profile_table(layers)
     synapses = label_objects(layers, connectivity=3)[table["z"], table["y"], table["x"]]
     return table.assign(image=0, synapse=synapses)

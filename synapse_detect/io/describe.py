@@ -62,6 +62,8 @@ def describe_image(path: PathLike, options: ImageOptions = DEFAULT_IMAGE_OPTIONS
         facts["size"] = f"{volume.shape[2]} px wide, {volume.shape[1]} px high"
     except InputError as error:
         facts["layers"] = str(error).replace(f"{path}:", "unclear: the file", 1)
+    if reader.data_bar_rows:
+        facts["data bar"] = f"{reader.data_bar_rows} more rows below the image, which are left out"
     try:
         facts["pixel size"] = f"{pixel_size_nm('unknown', reader.calibration, options):g} nm"
     except InputError as error:

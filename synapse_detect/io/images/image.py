@@ -22,7 +22,8 @@ class Image:
     Attributes:
         name: Unique among the images that were opened together.
         paths: The files behind it; empty for an array.
-        shape: (layers, height, width).
+        shape: (layers, height, width), without a data bar that the header states.
+        frame_shape: (height, width) with that bar, as other programs show the file.
         pixel_size_nm: The side of a pixel.
         section_thickness_nm: The distance between layers, or None where unknown.
         volumes: The files or arrays in order of depth; several only for a stack of separate files.
@@ -39,6 +40,7 @@ class Image:
         first = volumes[0]
         *self.first_layers, layers = accumulate((volume.shape[0] for volume in volumes), initial=0)
         self.shape = (layers, first.shape[1], first.shape[2])
+        self.frame_shape = (first.shape[1] + first.data_bar_rows, first.shape[2])
         self.pixel_size_nm = pixel_size_nm(first.label, first.calibration, options)
         thicknesses_nm = {section_thickness_nm(volume.calibration, options) for volume in volumes}
         self.section_thickness_nm = thicknesses_nm.pop() if len(thicknesses_nm) == 1 else None

@@ -43,6 +43,7 @@ class Reader(ABC):
     calibration = Calibration()
     palette: np.ndarray | None = None  # (values, 3)
     min_is_white_bits: int | None = None  # the bit depth, if zero is white
+    data_bar_rows = 0  # the last rows, where the header says that they are no part of the image
     level_count = 1
     can_slice_any_axis = False
 

@@ -16,7 +16,7 @@ from synapse_detect.io.files import atomic_path, damaged
 from synapse_detect.io.images.reader import Index, Reader, Source, check_block_size, read_raw_window
 from synapse_detect.io.images.strip_cache import cached_strip
 from synapse_detect.io.images.tiff_layout import open_tiff, read_layout
-from synapse_detect.io.images.tiff_metadata import level_calibration
+from synapse_detect.io.images.tiff_metadata import data_bar_rows, level_calibration
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
@@ -109,6 +109,7 @@ class TiffReader(Reader):
             self._repeats = prod(layout.shape) // len(layout.pages)
             self._pages = [TiffPlanes(path, page, self._repeats) for page in layout.pages]
             self.calibration = level_calibration(tiff, layout.levels[0], keyframe, layout.ome_pixels)
+            self.data_bar_rows = data_bar_rows(tiff, layout.levels[0], keyframe)
             self._read_photometry(path, keyframe, tiff.is_imagej)
             self.variant = "OME-TIFF" if tiff.is_ome else "ImageJ TIFF" if tiff.is_imagej else None
         self.dtype = np.dtype(keyframe.dtype)

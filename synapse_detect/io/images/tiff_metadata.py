@@ -1,7 +1,8 @@
-"""The scale of a TIFF, from whichever program's metadata it has."""
+"""The scale and the data bar of a TIFF, from whichever program's metadata it has."""
 
 import re
 from dataclasses import replace
+from math import ceil
 from xml.etree.ElementTree import Element
 
 import tifffile
@@ -10,6 +11,7 @@ from synapse_detect.io.images.calibration import Calibration, length_nm
 
 IMAGEJ_DEFAULT_SPACING = 1.0
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
+_TESCAN_TAG = 50431
 
 
 def level_calibration(
@@ -22,6 +24,18 @@ def level_calibration(
         pixel_height_nm=_coarser(stated.pixel_height_nm, finest.imagelength, level.imagelength),
         pixel_width_nm=_coarser(stated.pixel_width_nm, finest.imagewidth, level.imagewidth),
     )
+
+
+def data_bar_rows(tiff: tifffile.TiffFile, finest: tifffile.TiffPage, level: tifffile.TiffPage) -> int:
+    """The rows that the microscope added below the image. A header that does not fit the frame has no say."""
+    rows = 0
+    scanned = (tiff.fei_metadata or {}).get("Image", {})
+    if scanned.get("ResolutionX") == finest.imagewidth and isinstance(scanned.get("ResolutionY"), int):
+        rows = finest.imagelength - scanned["ResolutionY"]
+    elif isinstance(header := finest.tags.valueof(_TESCAN_TAG), bytes):
+        stated = re.search(rb"ImageStripSize=(\d+)", header)
+        rows = int(stated[1]) if stated else 0
+    return ceil(rows * level.imagelength / finest.imagelength) if 0 < 2 * rows < finest.imagelength else 0
 
 
 def _coarser(size_nm: float | None, finest_px: int, level_px: int) -> float | None:

@@ -39,7 +39,8 @@ class Volume(ABC):
             raise InputError(f"{label}: holds {reader.dtype} values; give integers or real numbers")
         self._roles = assign_roles(label, reader, options)
         sizes = dict(zip(self._roles.letters, reader.shape, strict=True))
-        self.shape = (sizes.get("Z", 1), sizes["Y"], sizes["X"])
+        self.data_bar_rows = reader.data_bar_rows
+        self.shape = (sizes.get("Z", 1), sizes["Y"] - self.data_bar_rows, sizes["X"])
         if self.shape[0] > MAX_LAYERS or max(self.shape[1:]) > MAX_SIDE_PX:
             limit = f"{MAX_LAYERS:,} layers of {MAX_SIDE_PX:,} px a side"
             raise damaged(label, f"claims the axes {describe_axes(reader)}, above the limit of {limit}")

@@ -26,12 +26,13 @@ def place(entries: Entries, target: Target, image: Image, options: MarkOptions) 
         table["depth"], target.first_layer + target.layer_count - table["z"].fillna(0)
     )
     _check_within(entries, table, target, image)
-    return table.assign(image=target.image_number)
+    is_on_data_bar = (px_to_edge(table["y"]) > image.shape[1]) & (table["label"] != REGION)
+    return table[~is_on_data_bar].assign(image=target.image_number)
 
 
 def _check_same_image(entries: Entries, target: Target, image: Image, options: MarkOptions) -> None:
     shape = (target.layer_count, *image.shape[1:])
-    if entries.image_shape not in (None, shape):
+    if entries.image_shape not in (None, shape, (target.layer_count, *image.frame_shape)):
         raise InputError(
             f"{entries.source}: has the shape {entries.image_shape}, but {target.name} has {shape}; "
             "give a mask of the same layers, height and width"
@@ -94,7 +95,7 @@ def _layers(entries: Entries, target: Target, image: Image) -> pd.Series:
 
 
 def _check_within(entries: Entries, table: pd.DataFrame, target: Target, image: Image) -> None:
-    _, height, width = image.shape
+    height, width = image.frame_shape
     is_outside = _is_outside(table, height, width)
     if is_outside.any():
         row = is_outside.idxmax()
