@@ -50,8 +50,17 @@ class Block(NamedTuple):
         return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
 
     @property
+    def core(self) -> tuple[slice, ...]:
+        """The rows and columns of the core within the block."""
+        return tuple(slice(low - start, high - start) for start, _, low, high in (self.rows, self.columns))
+
+    @property
+    def core_shape(self) -> tuple[int, int]:
+        return self.rows.core_stop - self.rows.core_start, self.columns.core_stop - self.columns.core_start
+
+    @property
     def core_pixels(self) -> int:
-        return math.prod(span.core_stop - span.core_start for span in (self.rows, self.columns))
+        return math.prod(self.core_shape)
 
 
 Tile = tuple[Block, ...]

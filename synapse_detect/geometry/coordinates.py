@@ -8,6 +8,8 @@ Table nm       The `y_nm` and `x_nm` of results: pixels times their size, as nap
 
 from typing import Any
 
+import numpy as np
+
 
 def px_to_edge(px: Any) -> Any:
     return px + 0.5
@@ -27,6 +29,25 @@ def corner_nm_to_px(corner_nm: Any, pixel_size_nm: Any) -> Any:
 
 def px_to_table_nm(px: Any, pixel_size_nm: Any) -> Any:
     return px * pixel_size_nm
+
+
+def table_nm_to_px(table_nm: Any, pixel_size_nm: Any) -> Any:
+    return table_nm / pixel_size_nm
+
+
+def corner_nm_to_table_px(corner_nm: Any, pixel_size_nm: Any) -> Any:
+    """Pixels as tables give them, to a tenth."""
+    return corner_nm_to_px(corner_nm, pixel_size_nm).round(1)
+
+
+def px_to_index(px: np.ndarray) -> np.ndarray:
+    """The pixel that holds each position. For arrays only."""
+    return np.floor(px_to_edge(px)).astype(int)
+
+
+def rescale_px(px: Any, from_length: Any, to_length: Any) -> Any:
+    """The same place in another grid, in which `from_length` pixels become `to_length`."""
+    return edge_to_px(px_to_edge(px) * to_length / from_length)
 
 
 def in_span(px: Any, start: Any, stop: Any) -> Any:

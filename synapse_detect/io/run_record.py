@@ -16,6 +16,7 @@ class _Model(BaseModel):
 class _Input(BaseModel):
     name: str
     work: str
+    area: dict[str, Any] | None = None
 
 
 class RunRecord(BaseModel):

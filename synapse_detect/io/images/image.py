@@ -9,6 +9,7 @@ from math import isclose
 import numpy as np
 
 from synapse_detect.errors import InputError
+from synapse_detect.io.images.area import Area
 from synapse_detect.io.images.calibration import SAME_LENGTH_TOLERANCE, pixel_size_nm, section_thickness_nm
 from synapse_detect.io.images.volume import Volume
 from synapse_detect.io.options import ImageOptions
@@ -29,7 +30,10 @@ class Image:
         volumes: The files or arrays in order of depth; several only for a stack of separate files.
         volume_names: The name of each in results and marks.
         first_layers: The z at which each starts.
+        area: The part that detection counts, from `with_areas`; None for all of it.
     """
+
+    area: Area | None = None
 
     def __init__(self, name: str, volumes: Sequence[Volume], options: ImageOptions) -> None:
         self.name = name

@@ -13,7 +13,10 @@ from synapse_detect.io.files import valid_text
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.formats import IMAGE_SUFFIXES
 
-_MARK_WORDS = "masks?|labels?|rois?|roiset|points|marks|synapses|results|seg|napari|imagej|cellcounter"
+_MARK_WORDS = (
+    "masks?|labels?|rois?|roiset|points|marks|synapses|results|seg|napari|imagej|cellcounter"
+    "|shapes|regions?|within|exclude"
+)
 _MARK_WORDS_AT_ENDS = rf"^(?:(?:{_MARK_WORDS})[-_. ])+|(?:[-_. ](?:{_MARK_WORDS}))+$"
 _IMAGE_SUFFIX = rf"(?:\.ome)?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})$"
 

@@ -14,8 +14,8 @@ from synapse_detect.io.files import damaged
 from synapse_detect.io.images.tiff_layout import open_tiff
 from synapse_detect.io.marks.entries import RECTANGLE, REGION, Entries, entry_table, label_from_name
 
-_DECORATIONS = (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE)
-_LINES = (ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE)
+DECORATIONS = (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE)
+LINES = (ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE)
 _SECOND_HEADER_LINK = 60  # the byte at which its offset is stored
 _SECOND_HEADER_BYTES = 64
 _NAME_WITH_PLANE = r"(\d{4,})-\d{4,}-\d{4,}(-\d+)?"  # the ROI Manager's plane-y-x
@@ -25,16 +25,27 @@ def read_rois(source: str, contents: Iterable[bytes]) -> Entries:
     """A mark for each point, at the middle of each line and outline, and a box for each rectangle."""
     rows: list[dict] = []
     for number, content in enumerate(contents, start=1):
-        if len(content) < _stated_size_bytes(content):
-            raise damaged(source, f"ROI {number} ends early")
-        roi = ImagejRoi.frombytes(content)
+        roi = parse_roi(source, number, content)
         is_rectangle = roi.roitype == ROI_TYPE.RECT and not roi.composite
         if label_from_name(roi.name, is_box=True) == REGION and not is_rectangle:
             raise InputError(f"{source}: ROI {number}: is named as a region; draw it as a rectangle")
-        if roi.subtype not in _DECORATIONS:
-            shared = {"number": number, "label": label_from_name(roi.name, is_box=False), **_position(roi)}
+        if roi.subtype not in DECORATIONS:
+            shared = {"number": number, "label": label_from_name(roi.name, is_box=False), **position(roi)}
             rows += [shared | row for row in _rows(roi)]
     return Entries(source, "ROI", entry_table(pd.DataFrame(rows)))
+
+
+def parse_roi(source: str, number: int, content: bytes) -> ImagejRoi:
+    if len(content) < _stated_size_bytes(content):
+        raise damaged(source, f"ROI {number} ends early")
+    return ImagejRoi.frombytes(content)
+
+
+def rectangle_of(roi: ImagejRoi) -> tuple[float, float, float, float]:
+    """The left, top, width and height of a rectangle or an oval."""
+    if roi.subpixelrect:
+        return roi.xd, roi.yd, roi.widthd, roi.heightd
+    return roi.left, roi.top, roi.right - roi.left, roi.bottom - roi.top
 
 
 def rois_in_tiff(path: Path) -> list[bytes]:
@@ -57,27 +68,23 @@ def _stated_size_bytes(content: bytes) -> int:
     return max(second_header + _SECOND_HEADER_BYTES, name_offset + 2 * name_length)
 
 
-def _position(roi: ImagejRoi) -> dict[str, float]:
+def position(roi: ImagejRoi) -> dict[str, float]:
     """ImageJ counts from 1, and 0 means none."""
     named = re.fullmatch(_NAME_WITH_PLANE, roi.name)
-    position = {"z": roi.z_position, "channel": roi.c_position, "frame": roi.t_position}
+    stated = {"z": roi.z_position, "channel": roi.c_position, "frame": roi.t_position}
     if not roi.z_position:
-        position["plane"] = roi.position if roi.position > 0 else int(named[1]) if named else 0
-    return {column: value - 1 for column, value in position.items() if value > 0}
+        stated["plane"] = roi.position if roi.position > 0 else int(named[1]) if named else 0
+    return {column: value - 1 for column, value in stated.items() if value > 0}
 
 
 def _rows(roi: ImagejRoi) -> list[dict]:
     if roi.roitype == ROI_TYPE.POINT:
         return _point_rows(roi)
-    if roi.roitype in _LINES:
+    if roi.roitype in LINES:
         x, y = _midpoint(np.asarray(roi.coordinates(), float))
         return [{"y": y, "x": x}]
     if roi.roitype in (ROI_TYPE.RECT, ROI_TYPE.OVAL) and not roi.composite:
-        left, top, width, height = (
-            (roi.xd, roi.yd, roi.widthd, roi.heightd)
-            if roi.subpixelrect
-            else (roi.left, roi.top, roi.right - roi.left, roi.bottom - roi.top)
-        )
+        left, top, width, height = rectangle_of(roi)
         label = label_from_name(roi.name, is_box=True)
         if roi.roitype == ROI_TYPE.RECT and label in (REGION, RECTANGLE):
             return [{"label": label, "y": top, "x": left, "height": height, "width": width}]

@@ -19,15 +19,15 @@ from synapse_detect.io.marks.own_csv import read_own
 
 def read_table_file(path: Path) -> Entries:
     """Our CSV, napari's or Fiji's."""
-    return _read_dialect(_file_columns(path))
+    return _read_dialect(file_columns(path))
 
 
 def read_frame(frame: pd.DataFrame) -> Entries:
     """A DataFrame with the columns of any of the three."""
-    return _read_dialect(_frame_columns(frame, "the table of marks"))
+    return _read_dialect(frame_columns(frame, "the table of marks"))
 
 
-def _frame_columns(frame: pd.DataFrame, name: str) -> Columns:
+def frame_columns(frame: pd.DataFrame, name: str) -> Columns:
     columns = Columns(name, frame.reset_index(drop=True))
     if not _has_coordinates(set(columns.keys)):
         raise InputError(f"{columns.source}: has no columns y and x; name its columns image, z, y and x")
@@ -51,9 +51,7 @@ def read_points_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
     An absent image is "" and an absent z is 0. Background and region rows are left out.
     """
     columns = (
-        _frame_columns(source, "the table")
-        if isinstance(source, pd.DataFrame)
-        else _file_columns(Path(source))
+        frame_columns(source, "the table") if isinstance(source, pd.DataFrame) else file_columns(Path(source))
     )
     entries = _read_dialect(columns)
     if entries.units == "ask":
@@ -70,7 +68,7 @@ def read_points_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
     return points[is_synapse].reset_index(drop=True)
 
 
-def _file_columns(path: Path) -> Columns:
+def file_columns(path: Path) -> Columns:
     return Columns(str(path), *read_cells(path, _has_coordinates))
 
 
