@@ -1,6 +1,7 @@
 """The detector: fit it to marks, detect with it, save it and load it."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -20,10 +21,15 @@ from synapse_detect.io.files import PathLike, reading
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.model_file import checksum, read_model_file, write_model_file
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
+from synapse_detect.io.replacing import some_of
 from synapse_detect.kernels.devices import choose_device, map_in_order
 from synapse_detect.model import Model
 from synapse_detect.progress import Progress, silent
 from synapse_detect.stages.chain import STANDARD_STAGES, Stages
+
+
+def inversion_notice(names: Sequence[str]) -> str:
+    return f"light and dark were swapped in {some_of(names)}, to match the training tissue."
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,17 +87,40 @@ class Detector:
         pixel_size_nm: float | None = None,
         section_thickness_nm: float | None = None,
         stack: bool = False,
+        within: Any = None,
+        exclude: Any = None,
         tile_size_px: int | None = None,
         progress: Progress = silent,
     ) -> pd.DataFrame:
         """One row per synapse profile, starting with the columns image, z, y, x and score.
 
         Images of any size are read piece by piece. A `threshold` of 0 keeps the low scores too.
+
+        Args:
+            within: Count only what lies here: masks, ROIs or tables of regions, as files, folders or arrays.
+            exclude: The same for what is neither searched nor counted.
         """
         threshold = self.threshold_or(threshold)
         opened = open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack))
-        layers = select_layers(self.model, opened, whole_layers(self.score(opened, tile_size_px, progress)))
-        return detections_table(self.model, opened, list(layers), threshold)
+        if within is not None or exclude is not None:
+            from synapse_detect.io.areas import with_areas
+
+            opened = with_areas(opened, within, exclude)
+        inverted: set[int] = set()
+
+        def noted(scored: ScoredBlock) -> ScoredBlock:
+            if scored.is_inverted and scored.tissue_um2:
+                inverted.add(scored.block.image)
+            return scored
+
+        blocks = map(noted, self.score(opened, tile_size_px, progress))
+        layers = [
+            layer._replace(candidates=layer.candidates[~layer.candidates["is_outside"]])
+            for layer in select_layers(self.model, opened, whole_layers(blocks))
+        ]
+        if inverted:
+            warnings.warn(inversion_notice([opened[index].name for index in sorted(inverted)]), stacklevel=2)
+        return detections_table(self.model, opened, layers, threshold)
 
     def score(
         self,

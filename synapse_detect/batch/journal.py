@@ -21,14 +21,23 @@ from synapse_detect.io.images import Image
 
 COMMIT_EVERY_S = 0.25
 # The exclusive mode needs no shared memory, so the log works on network file systems too.
-SCHEMA = """
+SETTINGS = """
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
-CREATE TABLE IF NOT EXISTS blocks (
-    work TEXT, z INTEGER, top INTEGER, left INTEGER, spans BLOB, tissue_um2 REAL, candidates BLOB,
+"""
+SCHEMA_VERSION = 1
+# Work under another schema is that of another version, which is never reused.
+SCHEMA = f"""
+BEGIN;
+DROP TABLE IF EXISTS blocks;
+CREATE TABLE blocks (
+    work TEXT, z INTEGER, top INTEGER, left INTEGER, spans BLOB,
+    tissue_um2 REAL, is_inverted INTEGER, coverage BLOB, candidates BLOB,
     PRIMARY KEY (work, z, top, left)
 );
+PRAGMA user_version = {SCHEMA_VERSION};
+COMMIT;
 """
 
 
@@ -37,7 +46,10 @@ def work_keys(detector: Detector, images: Sequence[Image]) -> list[str]:
     # Nothing tells whether the code of a swapped stage has changed, so its work is never reused.
     own_code = uuid.uuid4().hex if detector.model.stages.swapped() else None
     method = (__version__, CANDIDATE.descr, detector.fingerprint, own_code)
-    facts = (repr((method, image.fingerprint, list(map(str, image.paths)))) for image in images)
+    facts = (
+        repr((method, image.fingerprint, list(map(str, image.paths)), image.area and image.area.fingerprint))
+        for image in images
+    )
     return [hashlib.sha256(text.encode()).hexdigest()[:32] for text in facts]
 
 
@@ -55,10 +67,17 @@ class Journal:
 
     def add(self, blocks: Iterable[ScoredBlock]) -> None:
         rows = (
-            (*self._place(block), np.array(block[2:], np.int64).tobytes(), tissue_um2, candidates.tobytes())
-            for block, candidates, tissue_um2, _ in blocks
+            (
+                *self._place(scored.block),
+                np.array(scored.block[2:], np.int64).tobytes(),
+                scored.tissue_um2,
+                scored.is_inverted,
+                scored.coverage,
+                scored.candidates.tobytes(),
+            )
+            for scored in blocks
         )
-        self._database.executemany("INSERT OR IGNORE INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        self._database.executemany("INSERT OR IGNORE INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         if time.monotonic() - self._committed_s > COMMIT_EVERY_S:
             self.commit()
 
@@ -67,7 +86,7 @@ class Journal:
         self._committed_s = time.monotonic()
 
     def read(self, image: int) -> Iterator[ScoredBlock]:
-        """The blocks of one image, layer by layer."""
+        """The candidates and the area of one image's blocks, layer by layer."""
         query = "SELECT z, spans, tissue_um2, candidates FROM blocks WHERE work = ? ORDER BY z, top, left"
         for z, spans, tissue_um2, candidates in self._database.execute(query, [self._keys[image]]):
             rows, columns = np.frombuffer(spans, np.int64).reshape(2, -1).tolist()
@@ -79,6 +98,15 @@ class Journal:
         query = "SELECT sum(tissue_um2) FROM blocks WHERE work = ? GROUP BY z ORDER BY z"
         return np.array(self._database.execute(query, [self._keys[image]]).fetchall())[:, 0]
 
+    def inverted_share(self, image: int) -> float | None:
+        """The share of the tissue in which light and dark were swapped; None without tissue."""
+        query = "SELECT sum(tissue_um2 * is_inverted) / sum(tissue_um2) FROM blocks WHERE work = ?"
+        return self._database.execute(query, [self._keys[image]]).fetchone()[0]
+
+    def coverage(self, block: Block) -> bytes | None:
+        query = "SELECT coverage FROM blocks WHERE (work, z, top, left) = (?, ?, ?, ?)"
+        return self._database.execute(query, self._place(block)).fetchone()[0]
+
     def drop_other_work(self) -> None:
         stored = {key for (key,) in self._database.execute("SELECT DISTINCT work FROM blocks")}
         self._database.executemany("DELETE FROM blocks WHERE work = ?", zip(stored - set(self._keys)))
@@ -89,7 +117,9 @@ def open_journal(path: Path, keys: Sequence[str]) -> Iterator[Journal]:
     """Whatever ends the block, the work that was added is kept."""
     try:
         with closing(sqlite3.connect(path)) as database:
-            database.executescript(SCHEMA)
+            database.executescript(SETTINGS)
+            if database.execute("PRAGMA user_version").fetchone() != (SCHEMA_VERSION,):
+                database.executescript(SCHEMA)
             try:
                 yield Journal(database, keys)
             finally:

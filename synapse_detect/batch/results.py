@@ -13,8 +13,10 @@ import pandas as pd
 from synapse_detect.batch.familiarity import familiarity
 from synapse_detect.batch.journal import Journal
 from synapse_detect.batch.volumes import ROWS_AT_ONCE, SynapseTable, VolumeLinker, is_volume
+from synapse_detect.config import BlockSettings
 from synapse_detect.detection.candidates import accepted
 from synapse_detect.detection.profiles import ScoredLayer, detections_table, select_layers, whole_layers
+from synapse_detect.geometry.blocks import Block, grid
 from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
 from synapse_detect.io.files import atomic_path, write_table
 from synapse_detect.io.images import Image
@@ -24,9 +26,11 @@ from synapse_detect.progress import Progress
 DETECTIONS, SUMMARY, SYNAPSES = "detections.csv", "summary.csv", "synapses.csv"
 OVERLAY = "overlay"
 EXPORT_NAMES = (*EXPORTS, OVERLAY)
-FOUND = np.dtype([("layer", "i8")] + [(name, "f8") for name in ("y", "x", "score", "y_nm", "x_nm")])
+FOUND = np.dtype(
+    [("layer", "i8"), ("is_outside", "?")] + [(name, "f8") for name in ("y", "x", "score", "y_nm", "x_nm")]
+)
 Layer = tuple[ScoredLayer, np.ndarray]
-"""A selected layer, and its detections as records of type `FOUND`."""
+"""A selected layer, and its detections as records of type `FOUND`, with those beside the area that counts."""
 
 SUMMARY_COLUMNS = {
     "image": "str",
@@ -41,6 +45,7 @@ SUMMARY_COLUMNS = {
     "familiarity": "float",
     "familiarity_patches": "int",
     "threshold": "float",
+    "inverted_share": "float",
 }
 
 
@@ -96,8 +101,12 @@ def write_results(
         for index, group in itertools.groupby(found, lambda pair: pair[0].image):
             image, linker = images[index], None
             if synapses is not None and is_volume(image):
-                linker = VolumeLinker(image, journal.tissue_um2(index), synapses)
-            rows.append(_write_image(folder, image, group, linker, spacing, counted_threshold, exports))
+                linker = VolumeLinker(image, index, journal, model.settings.blocks, synapses)
+            own: Iterable[Layer] = group
+            if OVERLAY in exports:
+                own = _with_overlays(folder, image, own, journal, model.settings.blocks, counted_threshold)
+            row = _write_image(folder, image, own, linker, spacing, counted_threshold, exports)
+            rows.append(row | {"inverted_share": journal.inverted_share(index)})
         if synapses is not None:
             synapses.flush()
     summary = pd.DataFrame(rows, columns=list(SUMMARY_COLUMNS)).astype(SUMMARY_COLUMNS)
@@ -122,10 +131,12 @@ def _write_detections(
     """Write the table, and pass each layer on with its rows."""
     for number, batch in enumerate(_in_batches(layers)):
         table = detections_table(model, images, batch, threshold)
-        write_table(table, file, header=number == 0)
-        found = np.asarray(table[list(FOUND.names or ())].to_records(index=False), FOUND)
-        counts = [len(accepted(layer.candidates, threshold)) for layer in batch]
-        yield from zip(batch, np.split(found, np.cumsum(counts, dtype=int)), strict=False)
+        are_outside = [accepted(layer.candidates, threshold)["is_outside"] for layer in batch]
+        is_outside = np.concatenate([np.empty(0, bool), *are_outside])
+        write_table(table[~is_outside], file, header=number == 0)
+        found = table.assign(is_outside=is_outside)[list(FOUND.names or ())].to_records(index=False)
+        ends = np.cumsum(list(map(len, are_outside)), dtype=int)
+        yield from zip(batch, np.split(np.asarray(found, FOUND), ends), strict=False)
 
 
 def _in_batches(layers: Iterable[ScoredLayer]) -> Iterator[list[ScoredLayer]]:
@@ -140,6 +151,30 @@ def _in_batches(layers: Iterable[ScoredLayer]) -> Iterator[list[ScoredLayer]]:
     yield batch
 
 
+def _counted(listed: np.ndarray, counted_threshold: float) -> np.ndarray:
+    return listed[(listed["score"] >= counted_threshold) & ~listed["is_outside"]]
+
+
+def _with_overlays(
+    folder: Path,
+    image: Image,
+    layers: Iterable[Layer],
+    journal: Journal,
+    settings: BlockSettings,
+    counted_threshold: float,
+) -> Iterator[Layer]:
+    """Write the overlay of each layer, and pass the layer on."""
+    from synapse_detect.report.pictures import overlay, write_png
+
+    for layer, listed in layers:
+        found = _counted(listed, counted_threshold)
+        blocks = (Block(layer.image, layer.z, *spans) for spans in itertools.product(*grid(image, settings)))
+        coverages = ((block, journal.coverage(block)) for block in blocks)
+        picture = overlay(image, layer.z, np.column_stack([found["y"], found["x"]]), coverages=coverages)
+        write_png(folder / _overlay_name(image, layer.z), picture)
+        yield layer, listed
+
+
 def _write_image(
     folder: Path,
     image: Image,
@@ -149,26 +184,23 @@ def _write_image(
     counted_threshold: float,
     exports: Sequence[str],
 ) -> dict[str, Any]:
-    """Write the image's synapses and exports, and return its row of the summary."""
+    """Write the image's synapses and points, and return its row of the summary."""
     point_formats = [name for name in exports if name in EXPORTS]
     kept, profiles, patches, tissue_um2, novelty = [], 0, 0, 0.0, 0.0
     for layer, listed in layers:
-        is_accepted = listed["score"] >= counted_threshold
-        found = listed[is_accepted]
+        found = _counted(listed, counted_threshold)
         profiles += len(found)
         tissue_um2 += layer.tissue_um2
-        measured = layer.candidates["novelty"][layer.candidates["is_measured"]]
+        measured = layer.candidates["novelty"][
+            layer.candidates["is_measured"] & ~layer.candidates["is_outside"]
+        ]
         patches += len(measured)
         novelty += measured.sum(dtype=float)
         if linker is not None:
-            linker.add(layer.z, found, listed[~is_accepted])
+            is_accepted = listed["score"] >= counted_threshold
+            linker.add(layer.z, listed[is_accepted], listed[~is_accepted])
         if point_formats:
             kept.append(found)
-        if OVERLAY in exports:
-            from synapse_detect.report.pictures import overlay, write_png
-
-            picture = overlay(image, layer.z, np.column_stack([found["y"], found["x"]]))
-            write_png(folder / _overlay_name(image, layer.z), picture)
     for name in point_formats:
         points = pd.DataFrame(np.concatenate(kept)).rename(columns={"layer": "z"})
         export_detections(name, points, image, folder / name)

@@ -52,6 +52,11 @@ class Run:
         is_low = are_unfamiliar(self.summary["familiarity"], self.summary["familiarity_patches"])
         return self.summary.loc[is_low, "image"].tolist()
 
+    @property
+    def inverted(self) -> list[str]:
+        """The images in which light and dark were swapped, in all or part of the tissue."""
+        return self.summary.loc[self.summary["inverted_share"] > 0, "image"].tolist()
+
 
 def detect_to_folder(
     detector: Detector | PathLike,
@@ -60,6 +65,8 @@ def detect_to_folder(
     threshold: float | None = None,
     *,
     image_options: ImageOptions = DEFAULT_IMAGE_OPTIONS,
+    within: Any = None,
+    exclude: Any = None,
     exports: Sequence[str] = (),
     tile_size_px: int | None = None,
     workers: int | None = None,
@@ -76,6 +83,8 @@ def detect_to_folder(
         detector: A detector, or the path of a saved one.
         images: Files, folders, arrays, tensors, or what `open_images` returns.
         threshold: The least accepted score. 0 adds the low scores to the tables, but not to the counts.
+        within: Count only what lies here: masks, ROIs or tables of regions, as files, folders or arrays.
+        exclude: The same for what is neither searched nor counted.
         exports: Any of napari, imagej, nml and overlay.
         workers: Start a Dask cluster of this many processes on this machine.
         scheduler: The address of a running Dask scheduler.
@@ -87,6 +96,10 @@ def detect_to_folder(
     opened = open_images(images, image_options, unopened.append)
     failures = [str(error) for error in unopened]
     _need_some(opened, failures)
+    if within is not None or exclude is not None:
+        from synapse_detect.io.areas import with_areas
+
+        opened = with_areas(opened, within, exclude, lacks_images=bool(failures))
     model_files = [] if isinstance(detector, Detector) else [Path(detector).absolute()]
     if device is None and isinstance(detector, Detector) and not scheduler:
         device = detector.device.type
@@ -107,6 +120,9 @@ def detect_to_folder(
             if not (failures or output.earlier.failures) and output.keep_if_finished():
                 return Run(_read_summary(output), [], 0, sum(math.prod(image.shape) for image in opened))
         inputs = [*model_files, *(path for image in opened for path in image.paths)]
+        inputs += [
+            path for image in opened if image.area for paths in image.area.paths.values() for path in paths
+        ]
         with _scorer(detector, opened, workers, scheduler, device) as score:
             output.begin(file_names(opened, exports), inputs, overwrite)
             with open_journal(output.journal, keys) as journal:
@@ -157,7 +173,7 @@ class Scoring:
     def __init__(self, journal: Journal, images: Sequence[Image], progress: Progress) -> None:
         self._journal, self._progress = journal, progress
         self._total_pixels = sum(math.prod(image.shape) for image in images)
-        self.scored_pixels = self.reused_pixels = 0
+        self.scored_pixels = self.reused_pixels = self._skipped_pixels = 0
         self.failures: dict[int, str] = {}
 
     def missing(self, tiles: Iterator[Tile]) -> Iterator[Tile]:
@@ -178,9 +194,11 @@ class Scoring:
             blocks = [result for result in results if isinstance(result, ScoredBlock)]
             self._journal.add(blocks)
             self.failures |= dict(result for result in results if isinstance(result, Unreadable))
-            self.scored_pixels += sum(scored.block.core_pixels for scored in blocks)
-            # Reused work is left out, or it would pass for speed.
-            self._progress("Detecting", self.scored_pixels, self._total_pixels - self.reused_pixels)
+            self.scored_pixels += sum(scored.block.core_pixels for scored in blocks if not scored.is_skipped)
+            self._skipped_pixels += sum(scored.block.core_pixels for scored in blocks if scored.is_skipped)
+            # Reused and skipped work is left out, or it would pass for speed.
+            to_do_pixels = self._total_pixels - self.reused_pixels - self._skipped_pixels
+            self._progress("Detecting", self.scored_pixels, to_do_pixels)
         self._journal.commit()
 
 
@@ -234,6 +252,7 @@ def _record(
                 "pixel_size_nm": image.pixel_size_nm,
                 "section_thickness_nm": image.section_thickness_nm,
                 "options": asdict(image.options),
+                "area": _area_record(image),
                 "work": key,
             }
             for image, key in zip(images, keys, strict=True)
@@ -243,10 +262,18 @@ def _record(
     }
 
 
+def _area_record(image: Image) -> dict[str, Any] | None:
+    if image.area is None:
+        return None
+    files = {option: list(map(str, paths)) for option, paths in image.area.paths.items()}
+    return files | {"fingerprint": image.area.fingerprint}
+
+
 def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) -> None:
     """A run in which images failed may gain them, once they are mended."""
     before, now = ({image.work for image in run.inputs} for run in (earlier, record))
     has_same_images = before <= now if earlier.failures else before == now
+    areas = {image.name: image.area for image in earlier.inputs}
     differences = {
         # First, since another version may give the same model another fingerprint.
         "another version": earlier.version != record.version,
@@ -254,6 +281,9 @@ def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) 
         "another threshold": earlier.threshold != record.threshold
         or earlier.counted_threshold != record.counted_threshold,
         "other exports": earlier.exports != record.exports,
+        "another --within or --exclude": any(
+            areas.get(image.name, image.area) != image.area for image in record.inputs
+        ),
         "other or changed images": not has_same_images,
     }
     for cause, differs in differences.items():

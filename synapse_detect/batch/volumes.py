@@ -8,7 +8,11 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
+from synapse_detect.batch.area_disector import AreaDisector
+from synapse_detect.batch.journal import Journal
+from synapse_detect.config import BlockSettings
 from synapse_detect.detection.linking import Disector, link_so_far
+from synapse_detect.geometry.blocks import grid
 from synapse_detect.io.files import write_table
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.tiff import write_calibrated_tiff
@@ -77,22 +81,33 @@ class _OpenSynapses:
 class VolumeLinker:
     """Low scores are linked only with each other, so that listing them changes no accepted synapse."""
 
-    def __init__(self, image: Image, tissue_um2: np.ndarray, table: SynapseTable) -> None:
+    def __init__(
+        self, image: Image, index: int, journal: Journal, blocks: BlockSettings, table: SynapseTable
+    ) -> None:
         assert image.section_thickness_nm is not None
         self._image, self._table, thickness_nm = image, table, image.section_thickness_nm
-        height_nm, width_nm = (side_px * image.pixel_size_nm for side_px in image.shape[1:])
-        self._disector = Disector(tissue_um2, height_nm, width_nm, thickness_nm)
+        if image.area is None:
+            height_nm, width_nm = (side_px * image.pixel_size_nm for side_px in image.shape[1:])
+            self._disector = Disector(journal.tissue_um2(index), height_nm, width_nm, thickness_nm)
+        else:
+            self._disector = AreaDisector(image, index, journal, grid(image, blocks))
         self._accepted = _OpenSynapses(thickness_nm, self._count)
-        self._low = _OpenSynapses(
-            thickness_nm, lambda ended: table.add(image, ended, np.zeros(len(ended), bool))
-        )
+        self._low = _OpenSynapses(thickness_nm, self._list)
         self._synapses = 0
 
     def add(self, z: int, accepted: np.ndarray, low: np.ndarray) -> None:
         self._accepted.add(z, accepted)
         self._low.add(z, low)
 
+    def _in_area(self, ended: np.ndarray) -> np.ndarray:
+        return ended[self._disector.are_in_area(ended)] if isinstance(self._disector, AreaDisector) else ended
+
+    def _list(self, ended: np.ndarray) -> None:
+        ended = self._in_area(ended)
+        self._table.add(self._image, ended, np.zeros(len(ended), bool))
+
     def _count(self, ended: np.ndarray) -> None:
+        ended = self._in_area(ended)
         self._table.add(self._image, ended, self._disector.add(ended))
         self._synapses += len(ended)
 

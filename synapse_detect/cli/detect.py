@@ -13,6 +13,7 @@ from synapse_detect.io.replacing import some_of
 if TYPE_CHECKING:
     from synapse_detect.batch.run import Run
 
+_area = partial(typer.Option, metavar="SOURCE", rich_help_panel="Area")
 _big_data = partial(typer.Option, rich_help_panel="Big data")
 
 
@@ -22,6 +23,13 @@ def detect(
     output: Annotated[Path, shared.output_option("DIR", "The folder for results.")],
     threshold: Annotated[
         float | None, typer.Option(help="Least accepted score; the model's by default. 0 lists the rest too.")
+    ] = None,
+    within: Annotated[
+        list[Path] | None,
+        _area(help="Count only here: a mask, ROIs, a CSV or a folder of them. May be repeated."),
+    ] = None,
+    exclude: Annotated[
+        list[Path] | None, _area(help="Neither search nor count here. May be repeated.")
     ] = None,
     export: Annotated[
         list[str] | None,
@@ -48,6 +56,8 @@ def detect(
             output,
             threshold,
             image_options=image_options,
+            within=within or None,
+            exclude=exclude or None,
             exports=export or (),
             tile_size_px=tile_size,
             workers=workers,
@@ -67,7 +77,7 @@ def _print_summary(run: "Run", output: Path, elapsed_s: float, lists_all: bool) 
     total = summary.sum(numeric_only=True)
     images = f"{len(summary):,} image{'s' * (len(summary) != 1)}"
     skipped = f"; {len(run.failures):,} more could not be read" if run.failures else ""
-    area = f"{total['tissue_um2']:,.0f} µm²"
+    area = f"{total['tissue_um2']:,.{0 if total['tissue_um2'] >= 10 else 2}f} µm²"
     typer.echo(f"Found {total['profiles']:,.0f} synapse profiles in {area} of {images}{skipped}.")
     counted = f"Counted scores of {summary['threshold'].min():g} or more"
     typer.echo(f"{counted}; the tables also list the lower ones." if lists_all else f"{counted}.")
@@ -81,6 +91,10 @@ def _print_summary(run: "Run", output: Path, elapsed_s: float, lists_all: bool) 
     typer.echo(
         f"Scored {run.scored_pixels / 1e6:,.1f} Mpx in {elapsed_s:.1f} s{reused}. Results are in {output}."
     )
+    if run.inverted:
+        from synapse_detect.detector import inversion_notice
+
+        typer.echo(f"Warning: {inversion_notice(run.inverted)}", err=True)
     if names := run.unfamiliar:
         typer.echo(
             f"Warning: the tissue in {some_of(names)} is unfamiliar to this model; "

@@ -16,6 +16,7 @@ CANDIDATE = np.dtype(
         ("id", "i8"),
         ("corner_nm", "f4", 2),  # y and x from the image's corner
         ("is_measured", "?"),  # false where the vector is an estimate, whose novelty says nothing
+        ("is_outside", "?"),  # of the area that counts; it still takes part in selection and linking
         ("score", "f4"),  # the classifier's
         ("resembles", "i4"),  # a row of `Model.origins`
         ("novelty", "f4"),

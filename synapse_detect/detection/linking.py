@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from synapse_detect.geometry.coordinates import px_to_corner_nm
 from synapse_detect.geometry.neighbours import row_pairs
 
 # A synapse is a disc some 200 to 500 nm across, so one profile lies within about a radius of the next.
@@ -136,17 +137,19 @@ class Disector:
 
     def add(self, synapses: np.ndarray) -> np.ndarray:
         """Count records of type `SYNAPSE`. Returns (n,) whether each was counted."""
-        first_nm = (synapses["first_layer"] + 0.5) * self._thickness_nm
+        first_nm = px_to_corner_nm(synapses["first_layer"], self._thickness_nm)
         points_nm = np.column_stack([first_nm, synapses["y_nm"], synapses["x_nm"]])
         is_inside = (points_nm >= GUARD_NM) & (points_nm < self._size_nm - GUARD_NM)
         counted = is_inside[:, 1:].all(1) & (self._areas_um2[synapses["first_layer"]] > 0)
         np.add.at(self._counts, tuple((points_nm[counted] // self.cell_nm).astype(int).T), 1)
         return counted
 
+    def cell_of_layer(self, z: Any) -> Any:
+        return (px_to_corner_nm(z, self._thickness_nm) // self.cell_nm[0]).astype(int)
+
     def density_map(self) -> np.ndarray:
         """(depth, height, width) counted synapses per µm³ of each cell, blank parts included."""
-        middles_nm = (np.arange(len(self._areas_um2)) + 0.5) * self._thickness_nm
-        cell_of_layer = (middles_nm // self.cell_nm[0]).astype(int)
+        cell_of_layer = self.cell_of_layer(np.arange(len(self._areas_um2)))
         depths_nm = np.bincount(cell_of_layer, self._areas_um2 > 0, len(self._counts)) * self._thickness_nm
         heights_nm, widths_nm = (
             np.diff(np.linspace(0, size_nm, cells + 1).clip(GUARD_NM, size_nm - GUARD_NM))

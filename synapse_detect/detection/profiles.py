@@ -10,7 +10,7 @@ import pandas as pd
 from synapse_detect.detection.candidates import CANDIDATE, accepted, selected
 from synapse_detect.detection.tiles import ScoredBlock
 from synapse_detect.geometry.blocks import first_layers
-from synapse_detect.geometry.coordinates import corner_nm_to_px, px_to_table_nm
+from synapse_detect.geometry.coordinates import corner_nm_to_table_px, px_to_table_nm
 from synapse_detect.io.images import Image
 from synapse_detect.model import Model
 from synapse_detect.stages.select import layer_step
@@ -87,7 +87,7 @@ def detections_table(
     rows = np.repeat(np.arange(len(layers)), [len(part) for part in parts])
     place = pd.DataFrame(facts, columns=list(columns)).astype(columns).iloc[rows].reset_index(drop=True)
     size_nm, last_px = place[["size_nm"]].to_numpy(), place[["y", "x"]].to_numpy() - 1
-    px = corner_nm_to_px(found["corner_nm"], size_nm).clip(0, last_px).round(1)
+    px = corner_nm_to_table_px(found["corner_nm"], size_nm).clip(0, last_px)
     nm, like = px_to_table_nm(px, size_nm).round(1), model.origins.iloc[found["resembles"]]
     return pd.DataFrame(
         {

@@ -23,7 +23,7 @@ def read_blocks(images: Sequence[Image], blocks: Iterable[Block], device: torch.
         window = images[image].read(
             z, slice(top, members[-1].rows.stop), slice(left, members[-1].columns.stop)
         )
-        tensor = _to_device(window, device)
+        tensor = to_device(window, device)
         pixels += [
             tensor[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
             for _, _, rows, columns in members
@@ -31,7 +31,7 @@ def read_blocks(images: Sequence[Image], blocks: Iterable[Block], device: torch.
     return pixels
 
 
-def _to_device(window: np.ndarray, device: torch.device) -> Tensor:
+def to_device(window: np.ndarray, device: torch.device) -> Tensor:
     tensor = torch.from_numpy(np.require(window, requirements=["C", "W"]))
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 

@@ -10,18 +10,20 @@ import torch
 from torch import Tensor
 
 from synapse_detect.config import BlockSettings
-from synapse_detect.detection.candidates import new_candidates, scored
+from synapse_detect.detection.candidates import CANDIDATE, new_candidates, scored
+from synapse_detect.detection.coverage import cell_counts, pack_coverage
+from synapse_detect.detection.restriction import Restriction, hide_excluded, is_needed, read_restriction
 from synapse_detect.detection.scenes import read_blocks, stacked_scene
+from synapse_detect.detection.tissue_area import measure_tissue
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Block, Frames, Tile, image_tiles
 from synapse_detect.io.images import Image
 from synapse_detect.model import Model
-from synapse_detect.stages.layers import Layers
 
 CPU_BATCH_PIXELS = 5_500_000
 GPU_BATCH_PIXELS = 64_000_000
 GPU_BYTES_PER_PIXEL = 160  # Generous, and shared among the threads that work on the GPU at once.
-TISSUE_SAMPLE_STRIDE = 8
+_NOWHERE = np.zeros((1, 1), bool)
 
 
 class ScoredBlock(NamedTuple):
@@ -29,8 +31,20 @@ class ScoredBlock(NamedTuple):
     candidates: np.ndarray
     """Records of type `CANDIDATE`. Their ids count from 0, until `whole_layers` joins the blocks."""
     tissue_um2: float
+    """That of the core, as far as it counts."""
     vectors: np.ndarray | None = None
     """The candidates' feature vectors, where they were asked for."""
+    coverage: bytes | None = None
+    """From `pack_coverage`."""
+    is_inverted: bool = False
+    is_skipped: bool = False
+    """It was not read, since nothing in or near it counts."""
+
+
+class _ReadBlock(NamedTuple):
+    block: Block
+    pixels: Tensor
+    restriction: Restriction | None
 
 
 class Unreadable(NamedTuple):
@@ -80,69 +94,95 @@ def score_tile(
 ) -> list[ScoredBlock | Unreadable]:
     """The scored blocks of a tile, in order, with one `Unreadable` in place of those of a bad image."""
     results: dict[Block, ScoredBlock | Unreadable] = {}
-    readable: list[tuple[Block, Tensor]] = []
+    readable: list[_ReadBlock] = []
     for index, group in itertools.groupby(tile, lambda block: block.image):
         blocks = list(group)
         try:
-            readable += zip(blocks, read_blocks(images, blocks, model.device), strict=True)
+            read, skipped = _read(model, images, blocks)
         except InputError as error:
             results[blocks[0]] = Unreadable(index, str(error))
+            continue
+        readable += read
+        results |= {done.block: done for done in skipped}
 
-    def kind(item: tuple[Block, Tensor]) -> tuple[object, ...]:
-        return item[1].shape, item[1].dtype, images[item[0].image].pixel_size_nm
+    def kind(item: _ReadBlock) -> tuple[object, ...]:
+        block, pixels, restriction = item
+        # Hiding changes the type, which must not spread to the other blocks of a batch.
+        hides = restriction is not None and restriction.excluded.any()
+        return pixels.shape, pixels.dtype, images[block.image].pixel_size_nm, hides
 
     for _, alike in itertools.groupby(readable, kind):
         results |= {done.block: done for done in _in_batches(model, images, list(alike), keep_vectors)}
     return [results[block] for block in tile if block in results]
 
 
+def _read(
+    model: Model, images: Sequence[Image], blocks: list[Block]
+) -> tuple[list[_ReadBlock], list[ScoredBlock]]:
+    """Blocks of one image -> those that are to be scored, and the results of those that its area spares."""
+    image = images[blocks[0].image]
+    wanted: dict[Block, Restriction | None] = {}
+    skipped = []
+    for block in blocks:
+        if not is_needed(image, block, model.settings):
+            skipped.append(_skipped(block, _NOWHERE, (1, 1)))
+        elif (restriction := read_restriction(image, block)) and restriction.excluded[block.core].all():
+            skipped.append(
+                _skipped(block, restriction.within[block.core], cell_counts(block, image.pixel_size_nm))
+            )
+        else:
+            wanted[block] = restriction
+    # One window would span the skipped blocks too.
+    windows = [[block] for block in wanted] if skipped else [blocks]
+    pixels = [part for window in windows for part in read_blocks(images, window, model.device)]
+    return list(map(_ReadBlock, wanted, pixels, wanted.values())), skipped
+
+
+def _skipped(block: Block, within: np.ndarray, cells: tuple[int, int]) -> ScoredBlock:
+    coverage = pack_coverage(_NOWHERE, within, cells)
+    return ScoredBlock(block, np.empty(0, CANDIDATE), 0.0, coverage=coverage, is_skipped=True)
+
+
 def _in_batches(
-    model: Model, images: Sequence[Image], items: list[tuple[Block, Tensor]], keep_vectors: bool
+    model: Model, images: Sequence[Image], items: list[_ReadBlock], keep_vectors: bool
 ) -> Iterator[ScoredBlock]:
-    count = max(1, batch_pixels(items[0][1].device) // items[0][1].numel())
+    count = max(1, batch_pixels(items[0].pixels.device) // items[0].pixels.numel())
     while items:
-        blocks, pixels = zip(*items[:count], strict=True)
+        batch = items[:count]
         try:
-            done = list(_score_blocks(model, images, blocks, pixels, keep_vectors))
+            done = list(_score_blocks(model, images, batch, keep_vectors))
         except torch.OutOfMemoryError:
-            if len(blocks) == 1:
+            if len(batch) == 1:
                 raise InputError(
                     "the GPU has no memory left for one block; free it, or use --device cpu"
                 ) from None
-            count = len(blocks) // 2
+            count = len(batch) // 2
             continue
         yield from done
-        items = items[len(blocks) :]
+        items = items[len(batch) :]
 
 
 def _score_blocks(
-    model: Model,
-    images: Sequence[Image],
-    blocks: Sequence[Block],
-    pixels: Sequence[Tensor],
-    keep_vectors: bool,
+    model: Model, images: Sequence[Image], batch: Sequence[_ReadBlock], keep_vectors: bool
 ) -> Iterator[ScoredBlock]:
-    scene = stacked_scene(images[blocks[0].image], pixels, model.settings, model.stages)
+    blocks, pixels, restrictions = zip(*batch, strict=True)
+    image = images[blocks[0].image]
+    if any(restrictions):
+        pixels = tuple(hide_excluded(item.pixels, item.restriction) for item in batch)
+    scene = stacked_scene(image, pixels, model.settings, model.stages)
     frames = Frames.of(images, blocks, model.device)
     embedded = model.embed(scene, frames.in_cores(model.funnel(scene).candidates))
     (candidates,) = scored(model, new_candidates(embedded, frames), embedded.vectors)
-    owners, tissue_um2 = embedded.centres[:, 0].cpu().numpy(), _tissue_um2(scene.tissue, frames).tolist()
+    owners = embedded.centres[:, 0].cpu().numpy()
+    tissues = measure_tissue(scene.tissue, blocks, restrictions, image.pixel_size_nm)
+    are_inverted = [False] * len(blocks) if scene.is_inverted is None else scene.is_inverted.tolist()
     vectors = embedded.vectors.cpu().numpy() if keep_vectors else None
-    for number, block in enumerate(blocks):
+    for number, ((block, _, restriction), (tissue_um2, coverage)) in enumerate(
+        zip(batch, tissues, strict=True)
+    ):
         own = candidates[owners == number]
         own["id"] = np.arange(len(own))
-        yield ScoredBlock(
-            block, own, tissue_um2[number], None if vectors is None else vectors[owners == number]
-        )
-
-
-def _tissue_um2(tissue: Layers, frames: Frames) -> Tensor:
-    """(n,) area of tissue in each block's core."""
-    sample = tissue.pixels[:, ::TISSUE_SAMPLE_STRIDE, ::TISSUE_SAMPLE_STRIDE]
-    low, high = frames.cores[..., None].unbind(1)
-    at_nm = torch.arange(max(sample.shape[1:]), device=sample.device) * (
-        TISSUE_SAMPLE_STRIDE * tissue.nm_per_px
-    )
-    inside = (at_nm >= low) & (at_nm < high)
-    core = inside[:, 0, : sample.shape[1], None] & inside[:, 1, None, : sample.shape[2]]
-    return (sample & core).sum((1, 2)) / core.sum((1, 2)).clamp(min=1) * (high - low).prod(1)[:, 0] / 1e6
+        if restriction:
+            own["is_outside"] = restriction.are_outside(own["corner_nm"])
+        own_vectors = None if vectors is None else vectors[owners == number]
+        yield ScoredBlock(block, own, tissue_um2, own_vectors, coverage, are_inverted[number])

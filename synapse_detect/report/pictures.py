@@ -1,18 +1,21 @@
 """Overlays and contact sheets, drawn from the stored pixels. Marks are red and detections yellow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
+from synapse_detect.detection.coverage import unpack_coverage
+from synapse_detect.geometry.blocks import Block
 from synapse_detect.geometry.coordinates import px_to_edge
 from synapse_detect.io.files import PathLike, atomic_path
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
 
 RED, YELLOW, BLUE = (40, 40, 255), (0, 230, 255), (255, 160, 40)  # OpenCV's order is blue, green, red.
+SHADE, SHADE_OPACITY = (200, 70, 0), 0.45
 OVERLAY_SIDE_PX = 2048
 READ_PIXELS = 16_000_000
 RING_NM = 130
@@ -28,8 +31,17 @@ def to_display(pixels: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(scaled.astype(np.uint8), cv2.COLOR_GRAY2BGR)
 
 
-def overlay(image: Image, z: int, detections_yx: ArrayLike = (), marks_yx: ArrayLike = ()) -> np.ndarray:
-    """Layer `z`, reduced by a whole factor to at most `OVERLAY_SIDE_PX`, with rings and dots."""
+def overlay(
+    image: Image,
+    z: int,
+    detections_yx: ArrayLike = (),
+    marks_yx: ArrayLike = (),
+    coverages: Iterable[tuple[Block, bytes | None]] = (),
+) -> np.ndarray:
+    """Layer `z`, reduced by a whole factor to at most `OVERLAY_SIDE_PX`, with rings and dots.
+
+    What the packed `coverages` of its blocks do not count is shaded blue.
+    """
     _, height, width = image.shape
     factor = min(math.ceil(max(height, width) / OVERLAY_SIDE_PX), height, width)
     step = factor * max(1, READ_PIXELS // (width * factor))
@@ -41,6 +53,8 @@ def overlay(image: Image, z: int, detections_yx: ArrayLike = (), marks_yx: Array
         size = (width // factor, len(band) // factor)
         bands.append(cv2.resize(band.astype(np.float32), size, interpolation=cv2.INTER_AREA))
     picture = to_display(np.concatenate(bands))
+    for block, packed in coverages:
+        _shade(picture, factor, block, packed)
     ring_px = max(3, round(RING_NM / image.pixel_size_nm / factor))
     for points, radius_px, colour, thickness in (
         (detections_yx, ring_px, YELLOW, 1 + (ring_px > 8)),
@@ -49,6 +63,16 @@ def overlay(image: Image, z: int, detections_yx: ArrayLike = (), marks_yx: Array
         for y, x in px_to_edge(np.reshape(points, (-1, 2))) // factor:
             cv2.circle(picture, (int(x), int(y)), radius_px, colour, thickness, cv2.LINE_AA)
     return picture
+
+
+def _shade(picture: np.ndarray, factor: int, block: Block, packed: bytes | None) -> None:
+    rows, columns = (
+        slice(span.core_start // factor, span.core_stop // factor) for span in (block.rows, block.columns)
+    )
+    core = picture[rows, columns]
+    if packed is not None and core.size:
+        opacity = SHADE_OPACITY * (1 - unpack_coverage(packed, core.shape[:2]).counted[..., None])
+        core[:] = (core + opacity * (np.array(SHADE, np.float32) - core)).round()
 
 
 def crop(image: Image, z: int, y: float, x: float, colour: tuple[int, int, int]) -> np.ndarray:

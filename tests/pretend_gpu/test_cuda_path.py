@@ -80,6 +80,17 @@ def test_pixels_go_up_once_little_comes_back_and_small_layers_share_their_waits(
     assert 0 < waits[0] == waits[1] < 100
 
 
+def test_an_area_adds_no_wait(detector, gpu):
+    on_gpu, stack, waits = detector.to("cuda"), synthetic_tissue(1, 256, 256)[0].repeat(4, 0), []
+    left = np.broadcast_to(np.arange(256) < 60, (256, 256))
+    on_gpu.detect(stack[:1], **SCALE)
+    for layers, area in (4, {}), (4, {"within": left}), (1, {"exclude": left}), (4, {"exclude": left}):
+        gpu.counts.clear()
+        on_gpu.detect(stack[:layers], **SCALE, **area)
+        waits.append(gpu.counts["waits"])
+    assert waits[0] == waits[1] and waits[2] == waits[3]
+
+
 def run_out_of_memory_above(layers, monkeypatch):
     sizes, make_scene = [], scenes.make_scene
 
