@@ -11,7 +11,7 @@ import pandas as pd
 from benchmarks.accuracy import SETS, Trial, summarise
 from benchmarks.reference import independent_score, markdown_table
 from synapse_detect import Detector, ImageOptions, MarkOptions, Settings, open_images, read_marks
-from synapse_detect.io.marks.area import area_um2
+from synapse_detect.io.marks.marked_area import area_um2
 
 COLUMNS, ROWS = 4, 6
 CORNER_COLUMNS, CORNER_ROWS = 2, 3

@@ -61,7 +61,7 @@ def evaluate(
         )
     report = write_report(result, output, overwrite)
 
-    from synapse_detect.io.marks.area import describe_area
+    from synapse_detect.io.marks.marked_area import describe_area
 
     typer.echo(describe_area(marked, opened))
     typer.echo(

@@ -33,7 +33,7 @@ def train(
     for path in (output, sheet, area):
         check_output(path, method.inputs(opened, marks), overwrite)
 
-    from synapse_detect.io.marks.area import describe_area, is_narrowed
+    from synapse_detect.io.marks.marked_area import describe_area, is_narrowed
     from synapse_detect.report.pictures import area_picture, write_contact_sheet, write_png
 
     with progress_bar() as progress:

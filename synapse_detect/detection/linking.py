@@ -142,10 +142,12 @@ class Disector:
         np.add.at(self._counts, tuple((points_nm[counted] // self.cell_nm).astype(int).T), 1)
         return counted
 
+    def cell_of_layer(self, z: Any) -> Any:
+        return (px_to_corner_nm(z, self._thickness_nm) // self.cell_nm[0]).astype(int)
+
     def density_map(self) -> np.ndarray:
         """(depth, height, width) counted synapses per µm³ of each cell, blank parts included."""
-        middles_nm = px_to_corner_nm(np.arange(len(self._areas_um2)), self._thickness_nm)
-        cell_of_layer = (middles_nm // self.cell_nm[0]).astype(int)
+        cell_of_layer = self.cell_of_layer(np.arange(len(self._areas_um2)))
         depths_nm = np.bincount(cell_of_layer, self._areas_um2 > 0, len(self._counts)) * self._thickness_nm
         heights_nm, widths_nm = (
             np.diff(np.linspace(0, size_nm, cells + 1).clip(GUARD_NM, size_nm - GUARD_NM))

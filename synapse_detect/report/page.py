@@ -13,7 +13,7 @@ from synapse_detect.config import Settings
 from synapse_detect.evaluation.cross_validation import Evaluation
 from synapse_detect.evaluation.outcomes import View
 from synapse_detect.io.images import Image
-from synapse_detect.io.marks.area import describe_area, is_narrowed
+from synapse_detect.io.marks.marked_area import describe_area, is_narrowed
 from synapse_detect.model import PICTURE_NM_PER_PX, PICTURE_PX
 from synapse_detect.report import plots
 from synapse_detect.report.pictures import RING_NM, area_picture, to_display

@@ -20,7 +20,7 @@ from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
 from synapse_detect.io.files import PathLike, check_output, write_table
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_points_table
-from synapse_detect.io.marks.area import area_um2, inferred_regions
+from synapse_detect.io.marks.marked_area import area_um2, inferred_regions
 from synapse_detect.io.marks.records import BOX_COLUMNS, by_name
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
 from synapse_detect.io.replacing import replacing

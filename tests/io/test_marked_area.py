@@ -7,7 +7,7 @@ import pytest
 from synapse_detect import ImageOptions, MarkOptions, open_images, read_marks, score_detections
 from synapse_detect.geometry.boxes import mask_to_boxes, outline
 from synapse_detect.io.marks import write_marks
-from synapse_detect.io.marks.area import describe_area, is_narrowed
+from synapse_detect.io.marks.marked_area import describe_area, is_narrowed
 
 # Pixels of 100 nm, so a layer is 40 µm wide. The density is that of the development sets.
 SIDE_PX, MARKS_PER_LAYER = 400, 480

@@ -9,6 +9,7 @@ from math import isclose
 import numpy as np
 
 from synapse_detect.errors import InputError
+from synapse_detect.io.images.area import Area
 from synapse_detect.io.images.calibration import SAME_LENGTH_TOLERANCE, pixel_size_nm, section_thickness_nm
 from synapse_detect.io.images.volume import Volume
 from synapse_detect.io.options import ImageOptions
@@ -22,13 +23,17 @@ class Image:
     Attributes:
         name: Unique among the images that were opened together.
         paths: The files behind it; empty for an array.
-        shape: (layers, height, width).
+        shape: (layers, height, width), without a data bar that the header states.
+        frame_shape: (height, width) with that bar, as other programs show the file.
         pixel_size_nm: The side of a pixel.
         section_thickness_nm: The distance between layers, or None where unknown.
         volumes: The files or arrays in order of depth; several only for a stack of separate files.
         volume_names: The name of each in results and marks.
         first_layers: The z at which each starts.
+        area: The part that detection counts, from `with_areas`; None for all of it.
     """
+
+    area: Area | None = None
 
     def __init__(self, name: str, volumes: Sequence[Volume], options: ImageOptions) -> None:
         self.name = name
@@ -39,6 +44,7 @@ class Image:
         first = volumes[0]
         *self.first_layers, layers = accumulate((volume.shape[0] for volume in volumes), initial=0)
         self.shape = (layers, first.shape[1], first.shape[2])
+        self.frame_shape = (first.shape[1] + first.data_bar_rows, first.shape[2])
         self.pixel_size_nm = pixel_size_nm(first.label, first.calibration, options)
         thicknesses_nm = {section_thickness_nm(volume.calibration, options) for volume in volumes}
         self.section_thickness_nm = thicknesses_nm.pop() if len(thicknesses_nm) == 1 else None

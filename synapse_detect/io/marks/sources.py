@@ -15,10 +15,10 @@ from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.formats import is_plain_folder
-from synapse_detect.io.marks.area import inferred_regions
 from synapse_detect.io.marks.entries import REGION, SYNAPSE, Entries, entry_table
 from synapse_detect.io.marks.formats import MARK_SUFFIXES, read_file
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
+from synapse_detect.io.marks.marked_area import inferred_regions
 from synapse_detect.io.marks.meanings import with_meanings
 from synapse_detect.io.marks.own_csv import marks_table
 from synapse_detect.io.marks.records import Marks, marked_layers, tidy_points, tidy_regions

@@ -19,7 +19,7 @@ _FIJI_SUMMARY = ["Mean", "SD", "Min", "Max"]  # the rows that Results > Summariz
 
 
 def read_table(source: PathLike | pd.DataFrame) -> Entries:
-    return _read_dialect(_columns(source, "the table of marks"))
+    return _read_dialect(read_columns(source, "the table of marks"))
 
 
 def read_array(array: Any) -> Entries:
@@ -38,7 +38,7 @@ def read_points_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
 
     An absent image is "" and an absent z is 0. Background and region rows are left out.
     """
-    columns = _columns(source, "the table")
+    columns = read_columns(source, "the table")
     entries = _read_dialect(columns)
     if entries.units == "ask":
         raise InputError(
@@ -53,7 +53,7 @@ def read_points_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
     return points[is_synapse].reset_index(drop=True)
 
 
-def _columns(source: PathLike | pd.DataFrame, frame_name: str) -> Columns:
+def read_columns(source: PathLike | pd.DataFrame, frame_name: str) -> Columns:
     if not isinstance(source, pd.DataFrame):
         return Columns(str(source), *read_cells(Path(source), _has_coordinates))
     columns = Columns(frame_name, source.reset_index(drop=True))

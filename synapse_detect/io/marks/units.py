@@ -25,12 +25,13 @@ def place(entries: Entries, target: Target, image: Image, options: MarkOptions) 
     layers_left = target.first_layer + target.layer_count - table["z"].fillna(0)
     table["depth"] = np.minimum(table["depth"], layers_left)
     _check_within(entries, table, target, image)
-    return table.assign(image=target.image_number)
+    is_on_data_bar = (px_to_edge(table["y"]) > image.shape[1]) & (table["label"] != REGION)
+    return table[~is_on_data_bar].assign(image=target.image_number)
 
 
 def _check_same_image(entries: Entries, target: Target, image: Image, options: MarkOptions) -> None:
     shape = (target.layer_count, *image.shape[1:])
-    if entries.image_shape not in (None, shape):
+    if entries.image_shape not in (None, shape, (target.layer_count, *image.frame_shape)):
         raise InputError(
             f"{entries.source}: has the shape {entries.image_shape}, but {target.name} has {shape}; "
             "give a mask of the same layers, height and width"
@@ -91,7 +92,7 @@ def _layers(entries: Entries, target: Target, image: Image) -> pd.Series:
 
 
 def _check_within(entries: Entries, table: pd.DataFrame, target: Target, image: Image) -> None:
-    _, height, width = image.shape
+    height, width = image.frame_shape
     if (is_outside := _is_outside(table, height, width)).any():
         row = is_outside.idxmax()
         fits_if_swapped = not _is_outside(table, width, height).any()
