@@ -49,6 +49,7 @@ class MethodOptions:
 
 class Flags:
     """The options under one heading of the help."""
+
     def __init__(self, heading: str, **options: Any) -> None:
         self.heading, self.options = heading, options
         for option in options.values():

@@ -39,7 +39,7 @@ def read_model_file(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarra
                 f"{path}: has model format {header['format_version']}, newer than this release's "
                 f"{FORMAT_VERSION}; upgrade synapse-detect"
             )
-        arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
         if checksum(header["record"], arrays) != header["sha256"]:
             raise damaged(path, "the model does not match its checksum")
     return header["record"], arrays

@@ -19,10 +19,11 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     """Reduced precision only where the hardware has it: emulated bfloat16 is ten times slower."""
     if device.type == "cuda":
         return torch.float16
-    capabilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
-    return (
-        torch.bfloat16 if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else torch.float32
-    )
+    if hasattr(torch.cpu, "get_capabilities"):
+        has_bfloat16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    else:  # Older releases of torch have only this.
+        has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if has_bfloat16 and device.type == "cpu" else torch.float32
 
 
 def convolve_grey(patches: Tensor, weight: Tensor, bias: Tensor, padding_px: int = 0) -> Tensor:

@@ -11,6 +11,7 @@ from synapse_detect.review import Place, Review
 from synapse_detect.viewer.pyramid import Pyramid
 
 CLOSE_UP_NM = 2500
+USUAL_CANVAS_PX = 800
 POINT_STYLES: dict[str, dict[str, Any]] = {
     "detections": {"size": 280, "border_color": "yellow", "face_color": "transparent", "border_width": 0.06},
     "not synapses": {"size": 80, "face_color": "deepskyblue", "symbol": "x", "border_width": 0},
@@ -36,8 +37,13 @@ class Canvas:
         self._drawn_z: int | None = None
         self.number, self.pyramid = 0, Pyramid(review.images[0])
         self._show_tissue()
-        viewer.canvas.overlays.scale_bar.visible = True
-        viewer.scene.camera.events.zoom.connect(self._keep_outlines_thin)
+        # Older releases of napari have no scene and canvas, and take no unit from the layers.
+        self.camera = getattr(viewer, "scene", viewer).camera
+        if hasattr(viewer, "canvas"):
+            viewer.canvas.overlays.scale_bar.visible = True
+        else:
+            viewer.scale_bar.update({"visible": True, "unit": "nm"})
+        self.camera.events.zoom.connect(self._keep_outlines_thin)
 
     @property
     def z(self) -> int:
@@ -45,7 +51,7 @@ class Canvas:
 
     @property
     def centre(self) -> Place:
-        return self.place_at((self.viewer.dims.point[-3], *self.viewer.scene.camera.center[-2:]))
+        return self.place_at((self.viewer.dims.point[-3], *self.camera.center[-2:]))
 
     @property
     def shows_stages(self) -> bool:
@@ -71,10 +77,9 @@ class Canvas:
         self.show_image(place.image)
         z_nm, *centre_nm = np.multiply(place[1:], self._scale_nm)
         self.viewer.dims.set_point(-3, z_nm)
-        self.viewer.scene.camera.center = centre_nm
-        self.viewer.scene.camera.zoom = max(
-            self.viewer.scene.camera.zoom, min(self.viewer.canvas.size) / CLOSE_UP_NM
-        )
+        self.camera.center = centre_nm
+        side_px = min(self.viewer.canvas.size) if hasattr(self.viewer, "canvas") else USUAL_CANVAS_PX
+        self.camera.zoom = max(self.camera.zoom, side_px / CLOSE_UP_NM)
 
     def draw(self, current: Place | None) -> None:
         drawn_z, self._drawn_z = self._drawn_z, None  # Drawing can itself move napari's sliders.
@@ -153,7 +158,7 @@ class Canvas:
 
     def _keep_outlines_thin(self) -> None:
         if self._has("fully marked"):
-            self.layers["fully marked"].edge_width = 2 / (self.viewer.scene.camera.zoom * self._scale_nm[1])
+            self.layers["fully marked"].edge_width = 2 / (self.camera.zoom * self._scale_nm[1])
 
     @property
     def _scale_nm(self) -> tuple[float, float, float]:

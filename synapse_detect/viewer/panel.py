@@ -309,16 +309,16 @@ class Panel(QWidget):
         is_drawing, is_drag, could_pan = (
             is_left and self.tool == "Region",
             False,
-            viewer.scene.camera.mouse_pan,
+            self.canvas.camera.mouse_pan,
         )
-        viewer.scene.camera.mouse_pan = could_pan and not is_drawing
+        self.canvas.camera.mouse_pan = could_pan and not is_drawing
         yield
         while event.type == "mouse_move":
             is_drag |= math.dist(event.pos, start_px) > CLICK_SLACK_PX
             if is_drawing:
                 self.canvas.draw_regions((*start[2:], *self.canvas.place_at(event.position)[2:]))
             yield
-        viewer.scene.camera.mouse_pan = could_pan
+        self.canvas.camera.mouse_pan = could_pan
         if not is_drag:
             self.click(start, is_left)
         elif is_drawing:

@@ -61,7 +61,8 @@ def write_mrc(path, scene):
 def ome_zarr(zarr_format):
     def write(path, scene):
         group = zarr.open_group(path, mode="w", zarr_format=zarr_format)
-        group.create_array("full", data=scene[None, None], chunks=(1, 1, 2, 32, 32))
+        array = group.create_array("full", shape=(1, 1, *scene.shape), dtype="u1", chunks=(1, 1, 2, 32, 32))
+        array[0, 0] = scene
         axes = [{"name": "t", "type": "time"}, {"name": "c", "type": "channel"}]
         axes += [{"name": name, "type": "space", "unit": "micrometer"} for name in "zyx"]
         level = {"path": "full", "coordinateTransformations": [{"type": "scale", "scale": [1, 1, 1, 2, 2]}]}

@@ -23,7 +23,7 @@ class User:
 
     def on_screen(self, y, x):
         """From the camera alone, so that the panel's own conversion is checked."""
-        camera = self.viewer.scene.camera
+        camera = self.panel.canvas.camera
         offset = (
             np.array([y, x]) * self.panel.canvas.pyramid.image.pixel_size_nm - camera.center[1:]
         ) * camera.zoom

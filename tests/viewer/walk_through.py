@@ -80,7 +80,7 @@ def first_visit():
     user.key("n")
     assert saved("background")[["z", "y", "x"]].to_numpy().tolist() == [[0, *wrong]]
     asked = panel.current
-    assert np.allclose(np.divide(user.viewer.scene.camera.center[1:], PIXEL_SIZE_NM), asked[2:])
+    assert np.allclose(np.divide(panel.canvas.camera.center[1:], PIXEL_SIZE_NM), asked[2:])
     user.key("y")
     assert list(asked[1:]) in saved("synapse")[["z", "y", "x"]].to_numpy().tolist()
     user.key("u")
