@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= build/lowest
 
-.PHONY: install demo test lint bench accuracy gpu-check
+.PHONY: install demo test test-lowest lint bench accuracy gpu-check
 
 install: .venv/installed
 
@@ -15,6 +16,13 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q
+
+# In an environment of its own, with the oldest versions that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[test,napari]'
+	$(LOWEST)/bin/pytest -q $(TESTS)
 
 lint: install
 	$(BIN)/ruff check
