@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
@@ -24,6 +25,7 @@ from synapse_detect.geometry.blocks import Tile
 from synapse_detect.io.files import PathLike, unescape_cell
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
+from synapse_detect.io.run_record import RunRecord
 from synapse_detect.kernels.devices import map_in_order
 from synapse_detect.progress import Progress, silent
 
@@ -73,13 +75,14 @@ def detect_to_folder(
     Args:
         detector: A detector, or the path of a saved one.
         images: Files, folders, arrays, tensors, or what `open_images` returns.
+        threshold: The least accepted score. 0 adds the low scores to the tables, but not to the counts.
         exports: Any of napari, imagej, nml and overlay.
         workers: Start a Dask cluster of this many processes on this machine.
         scheduler: The address of a running Dask scheduler.
         device: auto, cpu, cuda or cuda:N. By default a detector stays where it is, and all else is auto.
-        overwrite: Replace the results of another run.
+        overwrite: Replace the results of another run, once the new ones are complete. Edits are kept.
     """
-    _check_options(exports, tile_size_px, workers, scheduler)
+    _check_options(exports, workers, scheduler)
     unopened: list[InputError] = []
     opened = open_images(images, image_options, unopened.append)
     failures = [str(error) for error in unopened]
@@ -93,16 +96,17 @@ def detect_to_folder(
         here = "cpu" if scheduler else device
         detector = detector.to(here) if isinstance(detector, Detector) else Detector.load(detector, here)
     threshold = detector.threshold_or(threshold)
+    counted_threshold = threshold or detector.threshold
+    tiles = plan_tiles(opened, detector.settings.blocks, tile_size_px, batch_pixels(detector.device))
     keys = work_keys(detector, opened)
-    record = _record(detector, model_files, opened, keys, threshold, exports)
+    record = _record(detector, model_files, opened, keys, threshold, counted_threshold, exports)
 
     with locked_folder(Path(folder)) as output:
         if output.earlier is not None and not overwrite:
-            _check_is_same_run(output.earlier, record, folder)
-            if output.is_finished() and not (failures or output.earlier["failures"]):
+            _check_is_same_run(output.earlier, RunRecord(**record), folder)
+            if not (failures or output.earlier.failures) and output.keep_if_finished():
                 return Run(_read_summary(output), [], 0, sum(math.prod(image.shape) for image in opened))
         inputs = [*model_files, *(path for image in opened for path in image.paths)]
-        tiles = plan_tiles(opened, detector.settings.blocks, tile_size_px, batch_pixels(detector.device))
         with _scorer(detector, opened, workers, scheduler, device) as score:
             output.begin(file_names(opened, exports), inputs, overwrite)
             with open_journal(output.journal, keys) as journal:
@@ -114,7 +118,17 @@ def detect_to_folder(
         good = [index for index in range(len(opened)) if index not in scoring.failures]
         _need_some(good, failures)
         with open_journal(output.journal, keys) as journal:
-            write_results(output.staging, detector.model, opened, journal, good, threshold, exports, progress)
+            write_results(
+                output.staging,
+                detector.model,
+                opened,
+                journal,
+                good,
+                threshold,
+                counted_threshold,
+                exports,
+                progress,
+            )
             journal.drop_other_work()
         record["inputs"] = [record["inputs"][index] for index in good]
         files = file_names([opened[index] for index in good], exports)
@@ -170,15 +184,15 @@ class Scoring:
         self._journal.commit()
 
 
-def _check_options(
-    exports: Sequence[str], tile_size_px: int | None, workers: int | None, scheduler: str | None
-) -> None:
+def _check_options(exports: Sequence[str], workers: int | None, scheduler: str | None) -> None:
     for name in exports:
         if name not in EXPORT_NAMES:
             raise InputError(f"--export is {name!r}; choose from {', '.join(EXPORT_NAMES)}")
-    for flag, count in {"--tile-size": tile_size_px, "--workers": workers}.items():
-        if count is not None and count < 1:
-            raise InputError(f"{flag} is {count}; give a positive number")
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers is {workers}; give a positive number")
+    # Each worker loads torch. A small machine may still have several GPUs.
+    if workers and workers > (most := max(os.cpu_count() or 1, 8)):
+        raise InputError(f"--workers is {workers}, more than this machine has cores; give at most {most}")
     if workers and scheduler:
         raise InputError("--workers starts a cluster and --scheduler joins one; give only one of them")
     if (workers or scheduler) and importlib.util.find_spec("distributed") is None:
@@ -196,6 +210,7 @@ def _record(
     images: Sequence[Image],
     keys: Sequence[str],
     threshold: float,
+    counted_threshold: float,
     exports: Sequence[str],
 ) -> dict[str, Any]:
     """run.json. It holds no time and no tile size, so that equal runs give equal files."""
@@ -205,10 +220,11 @@ def _record(
         "model": {
             "file": next(map(str, model_files), None),
             "fingerprint": detector.fingerprint,
-            "trained_on": list(detector.model.image_names),
+            "trained_on": detector.model.origins["image"].unique().tolist(),
             "settings": detector.settings.model_dump(),
         },
         "threshold": threshold,
+        "counted_threshold": counted_threshold,
         "exports": sorted(set(exports)),
         "inputs": [
             {
@@ -222,18 +238,22 @@ def _record(
             }
             for image, key in zip(images, keys, strict=True)
         ],
+        "failures": [],
+        "files": [],
     }
 
 
-def _check_is_same_run(earlier: dict[str, Any], record: dict[str, Any], folder: PathLike) -> None:
+def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) -> None:
     """A run in which images failed may gain them, once they are mended."""
-    before, now = ({image["work"] for image in run["inputs"]} for run in (earlier, record))
-    has_same_images = before <= now if earlier["failures"] else before == now
+    before, now = ({image.work for image in run.inputs} for run in (earlier, record))
+    has_same_images = before <= now if earlier.failures else before == now
     differences = {
-        "another model": earlier["model"]["fingerprint"] != record["model"]["fingerprint"],
-        "another threshold": earlier["threshold"] != record["threshold"],
-        "other exports": earlier["exports"] != record["exports"],
-        "another version": earlier["version"] != record["version"],
+        # First, since another version may give the same model another fingerprint.
+        "another version": earlier.version != record.version,
+        "another model": earlier.model != record.model,
+        "another threshold": earlier.threshold != record.threshold
+        or earlier.counted_threshold != record.counted_threshold,
+        "other exports": earlier.exports != record.exports,
         "other or changed images": not has_same_images,
     }
     for cause, differs in differences.items():
@@ -243,4 +263,11 @@ def _check_is_same_run(earlier: dict[str, Any], record: dict[str, Any], folder: 
 
 def _read_summary(output: RunFolder) -> pd.DataFrame:
     types = {name: kind for name, kind in SUMMARY_COLUMNS.items() if name != "image"}
-    return pd.read_csv(output.path / SUMMARY, dtype=types, converters={"image": unescape_cell})
+    path = output.path / SUMMARY
+    try:
+        summary = pd.read_csv(path, dtype=types, converters={"image": unescape_cell})
+        return summary[list(SUMMARY_COLUMNS)]
+    except (KeyError, TypeError, ValueError):
+        raise InputError(
+            f"{path}: is no longer as detect wrote it; pass --overwrite to write it again"
+        ) from None

@@ -1,21 +1,27 @@
 """Compare any detections with marks, as profiles or as whole synapses."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from synapse_detect.detection.linking import link_profiles
 from synapse_detect.errors import InputError
 from synapse_detect.evaluation.inputs import PLACE, Placed, label, place_by_name, place_in_images
 from synapse_detect.evaluation.mask_truth import is_mask, linked_profiles
+from synapse_detect.geometry.coordinates import px_to_table_nm
+from synapse_detect.geometry.neighbours import row_pairs
 from synapse_detect.io.images import open_images
 from synapse_detect.io.marks import read_marks
 from synapse_detect.io.marks.records import marked_layers
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
+from synapse_detect.io.run_record import record_beside
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, Ranking, claim
+
+# A table of ours that holds the low scores reaches below this.
+LOW_SCORE = 0.1
 
 
 def score_detections(
@@ -31,6 +37,9 @@ def score_detections(
     mark_options: MarkOptions = DEFAULT_MARK_OPTIONS,
 ) -> dict[str, float]:
     """The counts, precision, recall and f1; for profiles also ap, and best_f1 at the kindest threshold.
+
+    If `detect` left out low scores that might have found more marks, `ap_truncated_below` gives the score at
+    which the table ends, and ap and best_f1 are only lower bounds.
 
     Args:
         marks: A CSV file or a table. With `images`, all that `read_marks` takes, and in 3D a mask array.
@@ -49,7 +58,7 @@ def score_detections(
             regions = marked_layers(points, opened, all_layers_marked=True)
         else:
             marked = read_marks(marks, opened, mark_options)
-            points, regions = marked.points[marked.points["is_synapse"]], marked.regions
+            points, regions = marked.synapses, marked.regions
         placed = place_in_images(points, regions, detections, opened)
     elif pixel_size_nm is None:
         raise InputError("the pixel size is unknown; give --pixel-size-nm, or the images with --image")
@@ -65,12 +74,28 @@ def score_detections(
         marks=placed.marks.sort_values(PLACE, ignore_index=True),
         detections=placed.detections.sort_values(PLACE, ignore_index=True),
     )
-    return (_score_synapses if in_3d else _score_profiles)(
-        placed, -math.inf if threshold is None else threshold
+    threshold = -math.inf if threshold is None else threshold
+    if in_3d:
+        return _score_synapses(placed, threshold)
+    return _score_profiles(
+        placed, threshold, _cut_off(detections, placed.detections["score"].to_numpy(float))
     )
 
 
-def _score_profiles(placed: Placed, threshold: float) -> dict[str, float]:
+def _cut_off(detections: Any, scores: np.ndarray) -> float:
+    """The score below which `detect` left rows out, or 0. Another program's scores tell nothing of that."""
+    if isinstance(detections, pd.DataFrame):
+        is_ours = "resembles_image" in detections
+    elif record := record_beside(Path(detections)):
+        return record.threshold
+    else:
+        with Path(detections).open("rb") as file:
+            is_ours = b"resembles_image" in file.readline()
+    lowest = float(scores.min(initial=1))
+    return lowest if is_ours and lowest >= LOW_SCORE else 0
+
+
+def _score_profiles(placed: Placed, threshold: float, cut_off: float) -> dict[str, float]:
     scores = placed.detections["score"].to_numpy(float)
     is_hit = claim(*_near_pairs(placed), scores) >= 0
     is_judged = is_hit | placed.detections["is_judged"].to_numpy()
@@ -85,6 +110,7 @@ def _score_profiles(placed: Placed, threshold: float) -> dict[str, float]:
         **ranking.at(threshold),
         "ap": ranking.average_precision(),
         "best_f1": float((2 * precision * recall / (precision + recall).clip(min=1e-12)).max(initial=0)),
+        **({"ap_truncated_below": cut_off} if cut_off and is_hit.sum() < ranking.marks else {}),
     }
 
 
@@ -116,7 +142,11 @@ def _link(profiles: pd.DataFrame, placed: Placed) -> np.ndarray:
         size_nm, thickness_nm = placed.pixel_sizes_nm[image], placed.section_thicknesses_nm[image]
         if thickness_nm is None:
             raise InputError("--3d needs the distance between layers; give --section-thickness-nm")
-        table = {"layer": rows["z"], "y_nm": rows["y"] * size_nm, "x_nm": rows["x"] * size_nm}
+        table = {
+            "layer": rows["z"],
+            "y_nm": px_to_table_nm(rows["y"], size_nm),
+            "x_nm": px_to_table_nm(rows["x"], size_nm),
+        }
         ids[rows.index] = ids.max() + 1 + link_profiles(table, thickness_nm)
     return ids
 
@@ -128,11 +158,7 @@ def _near_pairs(placed: Placed) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """
     sizes_nm = np.array(placed.pixel_sizes_nm)
     found, marked = (table[PLACE].to_numpy(float) for table in (placed.detections, placed.marks))
-    reach_px = 1 + MATCH_RADIUS_NM / sizes_nm.min()
-    spread = np.array([2 * reach_px, 2 * reach_px, 1, 1])
-    pairs = KDTree(found * spread).sparse_distance_matrix(
-        KDTree(marked * spread), reach_px, output_type="ndarray"
-    )
-    gap_nm = pairs["v"] * sizes_nm[found[pairs["i"], 0].astype(int)]
+    detection, mark, gap_px = row_pairs(found, marked, 1 + MATCH_RADIUS_NM / sizes_nm.min())
+    gap_nm = gap_px * sizes_nm[found[detection, 0].astype(int)]
     is_near = gap_nm <= MATCH_RADIUS_NM
-    return pairs["i"][is_near], pairs["j"][is_near], gap_nm[is_near]
+    return detection[is_near], mark[is_near], gap_nm[is_near]

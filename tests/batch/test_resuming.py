@@ -135,7 +135,7 @@ def test_another_threshold_needs_overwrite_but_no_scoring(detector, images, cont
 def test_stale_work_is_not_reused(detector, small_blocks, tissue, write_tiff, tmp_path):
     image, out = write_tiff(tmp_path / "s.tif", tissue[0][:1]), tmp_path / "out"
     own_stage = Stages(smooth=lambda *arguments: smooth(*arguments))
-    swapped = replace(detector.model, describer=replace(detector.model.describer, stages=own_stage))
+    swapped = replace(detector.model, stages=own_stage)
 
     def reused(detector, **options):
         return detect_to_folder(detector, image, out, overwrite=True, **options).reused_pixels
@@ -202,6 +202,11 @@ def test_bad_images_are_named_and_the_others_finish(run_cli, model_path, tissue,
         (["--export", "pdf"], "napari"),
         (["--device", "cuda:99"], "--device"),
         (["--pixel-size-nm", -1], "--pixel-size-nm"),
+        (["--pixel-size-nm", 0.0046], "0.1 to 100"),
+        (["--pixel-size-nm", 4600], "0.1 to 100"),
+        (["--section-thickness-nm", 0.05], "0.1 to 500"),
+        (["--section-thickness-nm", 50_000], "0.1 to 500"),
+        (["--workers", 100_000], "cores"),
     ],
 )
 def test_bad_options_leave_nothing(run_cli, model_path, images, tmp_path, options, cause):

@@ -55,7 +55,7 @@ def test_explanations_are_the_nearest_examples_by_brute_force(review, detector):
     scored = next(
         block for block in detector.score(review.images, keep_vectors=True) if block.block.z == place.z
     )
-    y, x = (scored.candidates[name] / PIXEL_SIZE_NM - 0.5 for name in ("y_nm", "x_nm"))
+    y, x = scored.candidates["corner_nm"].T / PIXEL_SIZE_NM - 0.5
     vector = scored.vectors[np.hypot(y - place.y, x - place.x).argmin()]
     examples = detector.model.examples
     distances = np.linalg.norm(examples.vectors[:, 0].numpy() - vector, axis=1)
@@ -124,6 +124,10 @@ def test_export_holds_the_decisions_and_the_corrected_model(review, tmp_path):
     assert saved.fingerprint == review.detector.fingerprint
     with pytest.raises(InputError, match="already exists"):
         review.export(tmp_path / "out")
+    (tmp_path / "out" / "new.tif.napari.csv").write_text("edited")
+    review.mark(Place(0, 0, 300, 4))
+    review.export(tmp_path / "out", overwrite=True)
+    assert [path.read_text() for path in tmp_path.glob("out/kept-1/*")] == ["edited"]
 
 
 def test_saved_detections_of_a_stack_of_files_need_no_model(tmp_path):
