@@ -5,6 +5,7 @@ No kernel is specialised on a size, so a new shape never waits for the compiler.
 
 import inspect
 import math
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +26,9 @@ REFINEMENT_STEPS = tl.constexpr(plain.REFINEMENT_STEPS)
 FRACTION_BITS = tl.constexpr(32)
 # Triton compiles and loads a kernel at its first launch, and does not guard that against other threads.
 _launch_lock = threading.Lock()
-triton.knobs.cache.dir = writable_cache(triton.knobs.cache.dir)
+# Set through the environment, which every release of Triton reads.
+_usual_cache = os.path.expanduser(f"{os.getenv('TRITON_HOME', '~')}/.triton/cache")  # noqa: PTH111
+os.environ["TRITON_CACHE_DIR"] = writable_cache(os.getenv("TRITON_CACHE_DIR") or _usual_cache)
 
 
 def _kernel(body: Callable[..., None]) -> Any:
