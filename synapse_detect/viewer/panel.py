@@ -293,15 +293,15 @@ class Panel(QWidget):
             return
         start, start_px = self.canvas.place_at(event.position), event.pos
         is_left, is_drag = event.button == LEFT_BUTTON, False
-        is_drawing, could_pan = is_left and self.tool == "Region", viewer.scene.camera.mouse_pan
-        viewer.scene.camera.mouse_pan = could_pan and not is_drawing
+        is_drawing, could_pan = is_left and self.tool == "Region", self.canvas.camera.mouse_pan
+        self.canvas.camera.mouse_pan = could_pan and not is_drawing
         yield
         while event.type == "mouse_move":
             is_drag |= math.dist(event.pos, start_px) > CLICK_SLACK_PX
             if is_drawing:
                 self.canvas.draw_regions((*start[2:], *self.canvas.place_at(event.position)[2:]))
             yield
-        viewer.scene.camera.mouse_pan = could_pan
+        self.canvas.camera.mouse_pan = could_pan
         if not is_drag:
             self.click(start, is_left)
         elif is_drawing:
