@@ -13,7 +13,7 @@ import torch
 from benchmarks.peers.forest import Forest
 from benchmarks.peers.unet import UNet
 from benchmarks.reference import independent_score, markdown_table, reference_folder
-from synapse_detect import Detector, ImageOptions, Settings, open_images, read_marks, score_detections
+from synapse_detect import Detector, Settings, open_images, read_marks, score_detections
 from synapse_detect.detection.scenes import read_scene
 from synapse_detect.geometry.blocks import Block, grid
 from synapse_detect.geometry.coordinates import px_to_corner_nm
@@ -44,19 +44,32 @@ class Trial:
         result = {"AP": figures["ap"], "best F1": figures["best_f1"]}
         if threshold is not None:
             accepted = detections[detections["score"] >= threshold]
-            result["F1"] = independent_score(self.truth, accepted, self.size_nm)["f1"]
+            own = independent_score(self.truth, accepted, self.size_nm)
+            result |= {"F1": own["f1"], "count": own["detections"] / own["marks"]}
         return result
 
-    def run(self, detector, images=None):
-        return self.judge(detector.detect(images or self.images, 0), detector.threshold)
+    def run(self, detector):
+        return self.judge(detector.detect(self.images, 0), detector.threshold)
 
-    def altered(self, change):
-        """The test images, with `change` applied to their pixels on a scale of 0 to 1."""
-        stacks = {image.name: np.stack([*map(image.read, range(image.shape[0]))]) for image in self.images}
-        stacks = {
-            name: (change(stack / 255).clip(0, 1) * 255).astype(np.uint8) for name, stack in stacks.items()
-        }
-        return open_images(stacks, ImageOptions(self.size_nm, self.images[0].section_thickness_nm))
+    def unet(self, keep):
+        kept = keep / f"{self.label}.pt" if keep else None
+        if kept and kept.exists():
+            return UNet(choose_device(), torch.load(kept))
+        peer = UNet(choose_device()).fit(
+            self.train_images, read_marks(self.train_marks, self.train_images), self.seed
+        )
+        if kept:
+            torch.save(peer.network.state_dict(), kept)
+        return peer
+
+    def records(self, rows):
+        """Named rows of figures -> what `summarise` takes."""
+        place = {"set": self.name, "seed": self.seed, "marks": len(pd.read_csv(self.truth))}
+        return [
+            place | {"row": row, "figure": key, "value": figures[key]}
+            for row, figures in rows
+            for key in figures
+        ]
 
     def peer_table(self, detect):
         tables = [
@@ -75,14 +88,6 @@ def default(trial, options):
             "default, whole synapses",
             {"F1": whole["f1"], "count ratio": whole["detected_synapses"] / whole["true_synapses"]},
         )
-    changes = {
-        "gamma 0.6": lambda x: x**0.6,
-        "gamma 1.6": lambda x: x**1.6,
-        "light falling to 60% across the image": lambda x: x * np.linspace(0.6, 1, x.shape[2]),
-        "noise of a quarter of the contrast": lambda x: x + trial.random.normal(0, x.std() / 4, x.shape),
-    }
-    for name, change in changes.items():
-        yield f"test images with {name}", trial.run(detector, trial.altered(change))
 
 
 def reach(trial, detector):
@@ -125,14 +130,7 @@ def careless_marks(trial, options):
 
 
 def unet(trial, options):
-    kept = options.keep_peers / f"{trial.label}.pt" if options.keep_peers else None
-    if kept and kept.exists():
-        peer = UNet(choose_device(), torch.load(kept))
-    else:
-        marks = read_marks(trial.train_marks, trial.train_images)
-        peer = UNet(choose_device()).fit(trial.train_images, marks, trial.seed)
-        if kept:
-            torch.save(peer.network.state_dict(), kept)
+    peer = trial.unet(options.keep_peers)
     yield "U-Net", trial.judge(trial.peer_table(peer.detect))
 
     def with_our_tricks(image):
@@ -185,11 +183,7 @@ def main():
             for seed in range(options.seeds):
                 for halves in ("ab", "ba"):
                     trial = Trial(name, *halves, seed)
-                    place = {"set": name, "seed": seed, "marks": len(pd.read_csv(trial.truth))}
-                    for row, figures in GROUPS[group](trial, options):
-                        records += [
-                            place | {"row": row, "figure": key, "value": figures[key]} for key in figures
-                        ]
+                    records += trial.records(GROUPS[group](trial, options))
         print(markdown_table(summarise(records)), end="\n\n", flush=True)
 
 

@@ -272,9 +272,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options, Path(folder))
         on_gpu = bench.device.type == "cuda"
-        name = (
-            torch.cuda.get_device_name(bench.device) if on_gpu else torch.cpu.get_capabilities()["cpu_name"]
-        )
+        name = torch.cuda.get_device_name(bench.device) if on_gpu else torch.backends.cpu.get_cpu_capability()
         threads, dtype = torch.get_num_threads(), fastest_dtype(bench.device)
         print(f"{name}, {threads} CPU threads, {dtype}, torch {torch.__version__}\n")
         for part in options.parts or (("detect", "stages", "training") if options.quick else PARTS):

@@ -30,9 +30,26 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
+class TissueSettings(Frozen):
+    empty: bool = Field(True, description="Leave out resin, vessels, cracks, folds and grid bars")
+    graphics: bool = Field(True, description="Leave out data bars, scale bars and text")
+
+
 class NormaliseSettings(Frozen):
     nm_per_px: float = Field(9.0, gt=0, description="The working scale")
-    skew: float | None = Field(None, description="Of the grey values; unset, that of the training tissue")
+    lighting: Literal["local", "plane"] = Field(
+        "local", description="How brightness and contrast may vary; plane also ignores the next two"
+    )
+    greys: tuple[()] | tuple[float, float, float] | None = Field(
+        None, description="Black, edge and white of neuropil; unset, the training tissue's; `[]`, any"
+    )
+    spectrum: tuple[float, ...] | None = Field(
+        None, description="Log power in bands of wavelength; unset, the training tissue's; `[]`, any"
+    )
+    ridges: float | None = Field(
+        None, description="Above 0 where lines are dark; unset, the training tissue's; 0 never inverts"
+    )
+    skew: float | None = Field(None, description="Of the grey values; unset, any")
     blank_run_nm: float = Field(1000.0, gt=0, description="A straight run of one value this long is padding")
 
 
@@ -82,6 +99,7 @@ class LabelSettings(Frozen):
     background_beyond_nm: float = Field(
         250.0, ge=0, description="Candidates this far from all are background"
     )
+    dirt: bool = Field(True, description="Add drawn dirt and myelin to the background")
     doubt_unmarked: bool = Field(True, description="Leave out background that may be an unmarked synapse")
 
 
@@ -143,6 +161,7 @@ class BlockSettings(Frozen):
 
 
 class Settings(Frozen):
+    tissue: TissueSettings = TissueSettings()
     normalise: NormaliseSettings = NormaliseSettings()
     smooth: SmoothSettings = SmoothSettings()
     keypoints: KeypointSettings = KeypointSettings()
@@ -175,6 +194,15 @@ class Settings(Frozen):
                     f"{source}: {name} is {value}, which is implausible; give {span[0]:,} to {span[1]:,}"
                 )
         return settings
+
+    def for_retraining(self) -> "Settings":
+        """A model's settings without what was measured in its tissue, or kept from format 1."""
+        normalise = NormaliseSettings(
+            nm_per_px=self.normalise.nm_per_px, blank_run_nm=self.normalise.blank_run_nm
+        )
+        fresh = self.model_copy(update={"normalise": normalise, "tissue": TissueSettings()})
+        is_format_1 = self.normalise.lighting == "plane"
+        return fresh.changed({"label": {"dirt": self.first_pass.enabled if is_format_1 else None}})
 
     def changed_by_file(self, path: str | Path) -> "Settings":
         try:
@@ -212,7 +240,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "smooth": {"nm_per_px": 9},
         "converge": {"towards": "dark"},
         "cluster": {"method": "farthest-point"},
-        "label": {"synapse_within_nm": 405, "background_beyond_nm": 405, "doubt_unmarked": False},
+        "label": {
+            "synapse_within_nm": 405,
+            "background_beyond_nm": 405,
+            "doubt_unmarked": False,
+            "dirt": False,
+        },
         "first_pass": {"enabled": False},
         "features": {"kind": "disk", "rotations": 4},
         "classify": {"k": 5, "rule": "vote", "pool_per_synapse": 50, "kept_per_synapse": 50},

@@ -100,7 +100,7 @@ def test_the_seed_settles_the_model(quick_settings):
 
 def test_unmarked_synapses_are_not_taught_as_background(quick_settings):
     def taught(doubt):
-        changes = {"label": {"doubt_unmarked": doubt}, "classify": {"kept_per_synapse": 99}}
+        changes = {"label": {"doubt_unmarked": doubt, "dirt": False}, "classify": {"kept_per_synapse": 99}}
         examples = fit(quick_settings, changes, TRAINING[1][::2], device="cpu").model.examples
         gaps_px = torch.cdist(
             examples.origins[~examples.is_synapse, 2:], torch.tensor(TRAINING[1][1::2, 1:]).float()
@@ -214,7 +214,7 @@ def test_without_the_hub_the_error_names_both_ways_out(monkeypatch, tmp_path):
         (lambda data: data[: len(data) // 2], "cut off"),
         (lambda data: b"", "cut off"),
         (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "checksum"),
-        (lambda data: data.replace(b'format_version\\": 1', b'format_version\\": 2'), "newer than"),
+        (lambda data: data.replace(b'format_version\\": 2', b'format_version\\": 3'), "newer than"),
         (lambda data: safetensors.numpy.save({"a": np.zeros(1)}), "not a synapse-detect model"),
     ],
 )
@@ -230,7 +230,7 @@ def test_a_model_is_plain_safetensors_with_a_version(detector, tmp_path):
     replace(detector, threshold=0.25).save(tmp_path / "model")
     with safetensors.safe_open(tmp_path / "model", "numpy") as file:
         header = json.loads(file.metadata()[model_file.HEADER_KEY])
-    assert (header["format_version"], header["record"]["threshold"]) == (1, 0.25)
+    assert (header["format_version"], header["record"]["threshold"]) == (2, 0.25)
 
 
 def test_marks_on_a_blank_layer_are_refused(quick_settings):
@@ -254,3 +254,33 @@ def test_training_on_unaligned_layers_turns_agreement_off(quick_settings):
         ).settings.select.agreement_weight
 
     assert weight(second_seed=0) > 0 == weight(second_seed=1)
+
+
+def test_a_mark_in_a_fold_is_left_out(quick_settings):
+    pixels, (_, y, x) = TRAINING[0].copy(), TRAINING[1][0].astype(int)
+    fold = 0, slice(max(y - 70, 0), y + 70), slice(max(x - 70, 0), x + 70)
+    pixels[fold] = pixels[fold] * 0.15
+    detector = Detector.fit(pixels, TRAINING[1], quick_settings.changed({"threshold": 0.5}), **SCALE)
+    assert detector.settings.tissue.empty
+    assert detector.summary["marks"] == (np.abs(TRAINING[1][:, 1:] - (y, x)).max(1) > 70).sum()
+
+
+def test_a_sparse_stain_is_learned_and_counted_whole(quick_settings):
+    def stained(seed):
+        _, marks = synthetic_tissue(seed)
+        pixels = np.random.default_rng(seed).normal(200, 3, (768, 768))
+        for _, y, x in marks:
+            pixels -= 18 * np.exp(-(((np.indices(pixels.shape).T - (y, x)) / (5, 9)) ** 2).sum(2).T)
+        return pixels[None].astype(np.uint8), marks
+
+    detector = Detector.fit(*stained(0), quick_settings, **SCALE)
+    assert figures(detector, *stained(2))["f1"] > 0.8
+    (block,) = detector.score(open_images(stained(2)[0], ImageOptions(PIXEL_SIZE_NM)))
+    assert block.tissue_um2 == pytest.approx((768 * PIXEL_SIZE_NM / 1e3) ** 2, rel=0.02)
+
+
+def test_probabilities_rise_with_the_score_and_need_held_out_marks(detector, quick_settings):
+    found = detector.detect(NEW, 0, **SCALE).sort_values("score")
+    assert found["probability"].is_monotonic_increasing
+    assert found["probability"].sum() == pytest.approx(len(TRUTH), rel=0.15)
+    assert fit(quick_settings, {}).detect(NEW, **SCALE)["probability"].isna().all()

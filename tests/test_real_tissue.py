@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import tifffile
 
+from benchmarks import conditions
 from synapse_detect import Detector, ImageOptions, Settings, open_images, score_detections
 
 SIZE_NM = 4.6
@@ -148,3 +149,22 @@ def test_empty_areas_are_not_tissue(trained, scene, expected, grey):
     assert agreement(expected, detect(trained, both)) >= 0.85
     area_um2 = sum(block.tissue_um2 for block in trained.score(open_images(both, ImageOptions(SIZE_NM))))
     assert area_um2 == pytest.approx(scene.size * SIZE_NM**2 / 1e6, rel=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:light and dark")
+@pytest.mark.parametrize("name", conditions.IMAGING)
+def test_the_imaging_hardly_moves_the_count(trained, scene, expected, name):
+    changed = conditions.IMAGING[name](scene.astype(np.float32), SIZE_NM, np.random.default_rng(0))
+    assert len(detect(trained, conditions.to_bytes(changed))) == pytest.approx(len(expected), rel=0.14)
+
+
+def test_painting_out_half_of_the_detections_halves_the_count(trained, scene, expected):
+    painted = conditions.painted_out(
+        scene.astype(np.float32), expected[expected["x"] <= expected["x"].median()], SIZE_NM
+    )
+    assert len(detect(trained, painted)) == pytest.approx(len(expected) / 2, rel=0.15)
+
+
+def test_an_inverted_file_gives_the_same_rows_and_says_so(trained, scene, expected):
+    with pytest.warns(UserWarning, match="light and dark"):
+        assert agreement(expected, detect(trained, 255 - scene)) >= 0.98

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from synapse_detect import Detector, ImageOptions, Review, open_images, read_marks, score_detections
+from synapse_detect import Detector, ImageOptions, Review, Settings, open_images, read_marks, score_detections
 from synapse_detect.io.marks import read_points_table
 
 FORMATS = sorted((Path(__file__).parent / "stored").iterdir())
@@ -47,6 +47,7 @@ def test_a_review_goes_on_with_its_decisions_and_removed_example(stored):
     review = Review(
         tissue(stored), stored / "new.review.csv", model=stored / "model.safetensors", device="cpu"
     )
+    assert review.settings.normalise == Settings().normalise and review.settings.label.dirt
     review.detect()
     before = pd.read_csv(stored / "proofread.csv")
     pd.testing.assert_frame_equal(review.results(), before, check_dtype=False, atol=1)

@@ -10,11 +10,11 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from synapse_detect.batch.familiarity import familiarity
 from synapse_detect.batch.journal import Journal
 from synapse_detect.batch.volumes import ROWS_AT_ONCE, SynapseTable, VolumeLinker, is_volume
 from synapse_detect.config import BlockSettings
 from synapse_detect.detection.candidates import accepted
+from synapse_detect.detection.familiarity import clear_and_plausible, familiarity
 from synapse_detect.detection.profiles import ScoredLayer, detections_table, select_layers, whole_layers
 from synapse_detect.geometry.blocks import Block, grid
 from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
@@ -89,7 +89,6 @@ def write_results(
     layers = select_layers(
         model, images, whole_layers(itertools.chain.from_iterable(map(journal.read, scored)))
     )
-    spacing = model.example_spacing()
     rows = []
     with ExitStack() as stack:
         detections = stack.enter_context(_open_table(folder / DETECTIONS))
@@ -105,7 +104,7 @@ def write_results(
             own: Iterable[Layer] = group
             if OVERLAY in exports:
                 own = _with_overlays(folder, image, own, journal, model.settings.blocks, counted_threshold)
-            row = _write_image(folder, image, own, linker, spacing, counted_threshold, exports)
+            row = _write_image(folder, image, own, linker, model.clear_share, counted_threshold, exports)
             rows.append(row | {"inverted_share": journal.inverted_share(index)})
         if synapses is not None:
             synapses.flush()
@@ -180,22 +179,18 @@ def _write_image(
     image: Image,
     layers: Iterable[Layer],
     linker: VolumeLinker | None,
-    spacing: float,
+    clear_share: float,
     counted_threshold: float,
     exports: Sequence[str],
 ) -> dict[str, Any]:
     """Write the image's synapses and points, and return its row of the summary."""
     point_formats = [name for name in exports if name in EXPORTS]
-    kept, profiles, patches, tissue_um2, novelty = [], 0, 0, 0.0, 0.0
+    kept, profiles, tissue_um2, clarity = [], 0, 0.0, np.zeros(2, int)
     for layer, listed in layers:
         found = _counted(listed, counted_threshold)
         profiles += len(found)
         tissue_um2 += layer.tissue_um2
-        measured = layer.candidates["novelty"][
-            layer.candidates["is_measured"] & ~layer.candidates["is_outside"]
-        ]
-        patches += len(measured)
-        novelty += measured.sum(dtype=float)
+        clarity += clear_and_plausible(layer.candidates)
         if linker is not None:
             is_accepted = listed["score"] >= counted_threshold
             linker.add(layer.z, listed[is_accepted], listed[~is_accepted])
@@ -210,7 +205,6 @@ def _write_image(
         "profiles": profiles,
         "tissue_um2": tissue_um2,
         "profiles_per_um2": profiles / (tissue_um2 or math.nan),
-        "familiarity": familiarity(spacing, novelty, patches),
-        "familiarity_patches": patches,
+        **familiarity(clarity, clear_share),
         "threshold": counted_threshold,
     } | (linker.finish(folder / _density_name(image)) if linker is not None else {})

@@ -14,10 +14,10 @@ from typing import Any
 import pandas as pd
 
 from synapse_detect import __version__
-from synapse_detect.batch.familiarity import are_unfamiliar
 from synapse_detect.batch.folder import RunFolder, locked_folder
 from synapse_detect.batch.journal import Journal, open_journal, work_keys
 from synapse_detect.batch.results import EXPORT_NAMES, SUMMARY, SUMMARY_COLUMNS, file_names, write_results
+from synapse_detect.detection.familiarity import are_unfamiliar
 from synapse_detect.detection.tiles import ScoredBlock, Unreadable, batch_pixels, plan_tiles, score_tile
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError

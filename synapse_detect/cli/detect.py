@@ -97,7 +97,7 @@ def _print_summary(run: "Run", output: Path, elapsed_s: float, lists_all: bool) 
         typer.echo(f"Warning: {inversion_notice(run.inverted)}", err=True)
     if names := run.unfamiliar:
         typer.echo(
-            f"Warning: the tissue in {some_of(names)} is unfamiliar to this model; "
-            "check the detections, and mark some of it and train again.",
+            f"Warning: the tissue in {some_of(names)} is unfamiliar to this model, so the count may be "
+            "far off; check the detections, and mark some of it and train again.",
             err=True,
         )

@@ -59,15 +59,17 @@ def evaluate(
             device=device,
             progress=progress,
         )
+    from synapse_detect.evaluation.metrics import METRIC_NAMES
+
     report = write_report(result, output, overwrite)
 
     from synapse_detect.io.marks.marked_area import describe_area
 
     typer.echo(describe_area(marked, opened))
-    typer.echo(
-        "On {marks} held-out marks in {folds} folds: precision {precision:.2f}, recall {recall:.2f}, "
-        "F1 {f1:.2f}, average precision {ap:.2f}.".format(**result.headline)
-    )
+    typer.echo(f"On {result.headline['marks']} held-out marks in {folds} folds, with 95% intervals:")
+    for name, title in METRIC_NAMES.items():
+        figure, low, high = (result.headline[name + end] for end in ("", "_low", "_high"))
+        typer.echo(f"  {title:<20} {figure:.2f} ({low:.2f} to {high:.2f})")
     if shuffled_control:
         typer.echo(
             "With shuffled labels: average precision {ap:.3f}; chance is {chance_ap_lowest:.3f} to "
@@ -75,5 +77,8 @@ def evaluate(
         )
     for warning in result.warnings:
         typer.echo(warning)
-    typer.echo(f"Recommended for train: --k {result.k} --threshold {result.threshold:g}")
+    is_other = result.k != settings.classify.k
+    typer.echo(
+        f"Recommended for train: --k {result.k}" if is_other else f"No k is clearly better than {result.k}."
+    )
     typer.echo(f"Wrote {report} and its tables in {time.perf_counter() - started:.0f} s.")

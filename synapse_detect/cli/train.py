@@ -49,7 +49,11 @@ def train(
 
     typer.echo(describe_area(marked, opened))
     used, given = int(detector.summary["marks"]), len(marked.synapses)
-    count = f"{used}" if used == given else f"{used} of the {given} (the rest lie past the limit on area)"
+    count = (
+        f"{used}"
+        if used == given
+        else f"{used} of the {given} (the rest lie off the tissue or past the limit on area)"
+    )
     typer.echo(f"Learned from {count} marks in {time.perf_counter() - started:.0f} s on {detector.device}.")
     if "held_out_ap" in detector.summary:
         ap = detector.summary["held_out_ap"]

@@ -15,11 +15,9 @@ CANDIDATE = np.dtype(
     [
         ("id", "i8"),
         ("corner_nm", "f4", 2),  # y and x from the image's corner
-        ("is_measured", "?"),  # false where the vector is an estimate, whose novelty says nothing
         ("is_outside", "?"),  # of the area that counts; it still takes part in selection and linking
         ("score", "f4"),  # the classifier's
         ("resembles", "i4"),  # a row of `Model.origins`
-        ("novelty", "f4"),
         ("final_score", "f8"),  # after selection
         ("is_suppressed", "?"),  # it repeats a better candidate
     ]
@@ -30,7 +28,6 @@ def new_candidates(embedded: Embedded, frames: Frames) -> np.ndarray:
     candidates = np.zeros(len(embedded.ids), CANDIDATE)
     candidates["id"] = embedded.ids.cpu().numpy()
     candidates["corner_nm"] = frames.in_image_nm(embedded.centres).cpu().numpy()
-    candidates["is_measured"] = embedded.is_measured.cpu().numpy()
     return candidates
 
 
@@ -40,7 +37,6 @@ def scored(model: Model, candidates: np.ndarray, vectors: Tensor, ks: Sequence[i
     result = np.tile(candidates, (scores.by_k.shape[1], 1))
     result["score"] = scores.by_k.round(decimals=SCORE_DECIMALS).cpu().numpy().T
     result["resembles"] = scores.resembles.cpu().numpy()
-    result["novelty"] = scores.novelty.round(decimals=SCORE_DECIMALS).cpu().numpy()
     return result
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from synapse_detect.detection.candidates import CANDIDATE, accepted, selected
+from synapse_detect.detection.candidates import CANDIDATE, SCORE_DECIMALS, accepted, selected
 from synapse_detect.detection.tiles import ScoredBlock
 from synapse_detect.geometry.blocks import first_layers
 from synapse_detect.geometry.coordinates import corner_nm_to_table_px, px_to_table_nm
@@ -93,5 +93,6 @@ def detections_table(
             **{"z_nm": place["z_nm"].round(1), "y_nm": nm[:, 0], "x_nm": nm[:, 1]},
             **{f"resembles_{name}": like[name].array for name in ("image", "z", "y", "x")},
             "id": found["id"],
+            "probability": model.probability(found["final_score"]).round(SCORE_DECIMALS),
         }
     )

@@ -16,6 +16,7 @@ from synapse_detect.evaluation.nested import MIN_FOLDS, Fold, choose, run_folds
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_marks
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
+from synapse_detect.io.replacing import some_of
 from synapse_detect.kernels.devices import choose_device
 from synapse_detect.progress import Progress, silent
 from synapse_detect.stages.chain import STANDARD_STAGES, Stages
@@ -142,6 +143,7 @@ def _headline(tested: Sequence[Fold], folds: int, found: pd.DataFrame) -> dict[s
         "folds": folds,
         "repeats": len(each_repeat),
         **metrics.nested_figures(tested),
+        **metrics.nested_intervals(tested),
         **between_repeats.to_dict(),
         "concordance": metrics.concordance(synapses, background),
         "mean_distance_nm": float(found["to_mark_nm"].mean()),
@@ -153,13 +155,10 @@ def _warnings(tested: Sequence[Fold], given_marks: int) -> list[str]:
     used, warnings = len(data.marks), []
     if used < given_marks:
         warnings.append(
-            f"Only {used} of the {given_marks} marks were used; the rest lie past the area limit."
+            f"Only {used} of {given_marks} marks were used; the rest lie off the tissue or past its limit."
         )
-    if data.share_read < 1:
-        warnings.append(
-            f"Only {data.share_read:.0%} of the marked tissue was read. False detections in the rest "
-            "are not counted, so precision and average precision are too high."
-        )
+    if names := data.images_left_out():
+        warnings.append(f"Left out, for want of marks and marked regions: {some_of(names)}.")
     if used < FEW_MARKS:
         warnings.append(f"With only {used} marks these figures are rough. Mark more before you quote them.")
     unchosen = [fold for fold in tested if not fold.choosing_marks]

@@ -5,14 +5,23 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from synapse_detect.evaluation.intervals import interval
 from synapse_detect.evaluation.nested import Choice, Fold
 from synapse_detect.training.ranking import Ranking
 
-METRICS = ["precision", "recall", "f1", "ap"]
+METRIC_NAMES = {
+    "count_ratio": "Detections per mark",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "ap": "Average precision",
+}
+METRICS = ["precision", "recall", "f1", "ap", "count_ratio"]  # As the tables order them.
 
 
 def figures(ranking: Ranking, threshold: float | np.ndarray) -> dict[str, float]:
-    return ranking.at(threshold) | {"ap": ranking.average_precision()}
+    found = ranking.at(threshold) | {"ap": ranking.average_precision()}
+    return {name: found[name] for name in METRICS}
 
 
 def over_folds(rankings: Sequence[Ranking], thresholds: Sequence[float]) -> dict[str, float]:
@@ -24,6 +33,17 @@ def over_folds(rankings: Sequence[Ranking], thresholds: Sequence[float]) -> dict
 
 def nested_figures(folds: Sequence[Fold]) -> dict[str, float]:
     return over_folds([fold.judged.ranking for fold in folds], [fold.choice.threshold for fold in folds])
+
+
+def nested_intervals(folds: Sequence[Fold]) -> dict[str, float]:
+    """The ends of the 95% interval of each of the `nested_figures`."""
+    thresholds = np.concatenate([np.full(len(fold.judged.rows), fold.choice.threshold) for fold in folds])
+    ends = interval(lambda drawn: list(figures(drawn, thresholds).values()), [fold.judged for fold in folds])
+    return {
+        f"{name}_{end}": float(at)
+        for name, pair in zip(METRICS, ends.T, strict=True)
+        for end, at in zip(("low", "high"), pair, strict=True)
+    }
 
 
 def sweep_table(folds: Sequence[Fold], recommended: Choice) -> pd.DataFrame:

@@ -11,6 +11,7 @@ import numpy as np
 
 from synapse_detect.config import Settings
 from synapse_detect.errors import InputError
+from synapse_detect.evaluation.intervals import interval
 from synapse_detect.kernels.devices import map_in_order
 from synapse_detect.progress import Progress
 from synapse_detect.training.dataset import TrainingSet
@@ -18,10 +19,12 @@ from synapse_detect.training.fit import TooFewExamples, fit_model
 from synapse_detect.training.folds import Box, clear_of, guard_nm, split
 from synapse_detect.training.holdout import HeldOut, Judged
 from synapse_detect.training.ranking import Ranking
+from synapse_detect.training.threshold import choose_threshold
 from synapse_detect.training.train import check_k
 
 DEFAULT_KS = (1, 3, 5, 7, 9, 11, 15, 19)
 MIN_FOLDS = 3  # One to test, one to choose on and one to learn from.
+LEAST_AP_GAIN = 0.01
 NOTHING = Ranking(np.empty(0), np.empty(0, bool), 0)
 
 
@@ -143,11 +146,17 @@ def pooled(trials: Sequence[Trial], k: int) -> Ranking:
 
 
 def choose(trials: Sequence[Trial], ks: Sequence[int], settings: Settings) -> Choice:
-    """The k with the best average precision, and each k's threshold unless the settings fix it.
-
-    A tie, or a lack of trials, goes to the k nearest to that of the settings.
-    """
+    """The k nearest to the settings', unless another wins by more than noise; and each k's threshold."""
     rankings = {k: pooled(trials, k) if trials else NOTHING for k in ks}
-    best = max(ks, key=lambda k: (round(rankings[k].average_precision(), 9), -abs(k - settings.classify.k)))
-    fixed = settings.threshold
-    return Choice(best, {k: rankings[k].best_threshold() if fixed is None else fixed for k in ks})
+    usual = min(ks, key=lambda k: abs(k - settings.classify.k))
+    best = max(ks, key=lambda k: rankings[k].average_precision())
+
+    def gain(one: Ranking, other: Ranking) -> list[float]:
+        return [one.average_precision() - other.average_precision()]
+
+    tests = ([trial.judged[k] for trial in trials] for k in (best, usual))
+    if gain(rankings[best], rankings[usual])[0] < LEAST_AP_GAIN or interval(gain, *tests)[0, 0] <= 0:
+        best = usual
+    if settings.threshold is not None:
+        return Choice(best, dict.fromkeys(ks, settings.threshold))
+    return Choice(best, {k: choose_threshold([trial.judged[k] for trial in trials]) for k in ks})

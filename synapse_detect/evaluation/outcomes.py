@@ -42,7 +42,7 @@ class View(NamedTuple):
 def outcomes_table(fold: Fold, gaps_nm: pd.DataFrame) -> pd.DataFrame:
     """A row for each accepted detection and each missed mark. `gaps_nm` is from `stage_recall.trace`."""
     data, embedded = fold.trial.held_out.data, fold.trial.held_out.embedded
-    ranking, rows, claimed = fold.judged
+    ranking, rows, claimed = fold.judged[:3]
     accepted, ours = is_accepted(fold), own_marks(fold).cpu().numpy()
     is_missed = ~np.isin(ours, claimed[accepted])
     centres, missed = embedded.centres[rows[accepted]], ours[is_missed]

@@ -11,7 +11,8 @@ import safetensors.numpy
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import PathLike, atomic_path, damaged, reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FORMAT_1_CLEAR_SHARE = 0.3  # It was not measured. Models of real tissue have this or more.
 HEADER_KEY = "synapse-detect"
 
 
@@ -42,4 +43,12 @@ def read_model_file(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarra
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
         if checksum(header["record"], arrays) != header["sha256"]:
             raise damaged(path, "the model does not match its checksum")
-    return header["record"], arrays
+    return (_from_format_1(header["record"]) if header["format_version"] == 1 else header["record"]), arrays
+
+
+def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
+    """Its examples were normalised by planes alone, and it does not say how their tissue looked."""
+    settings = record["settings"]
+    normalise = settings["normalise"] | {"lighting": "plane", "spectrum": [], "greys": [], "ridges": 0}
+    settings = settings | {"normalise": normalise, "label": settings["label"] | {"dirt": False}}
+    return record | {"settings": settings, "calibration": None, "clear_share": FORMAT_1_CLEAR_SHARE}

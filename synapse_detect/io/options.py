@@ -43,7 +43,11 @@ class ImageOptions:
                     f"{flag} is {length_nm}, which is implausible for EM of tissue; give a positive number "
                     f"of nanometres, from {least_nm:g} to {most_nm:g} (1 µm is 1000 nm)"
                 )
-        for flag, index in {"--channel": self.channel, "--series": self.series}.items():
+        for flag, index in {
+            "--channel": self.channel,
+            "--series": self.series,
+            "--level": self.level,
+        }.items():
             if index is not None and index < 0:
                 raise InputError(f"{flag} is {index}; count from 0")
         if self.axes is not None:

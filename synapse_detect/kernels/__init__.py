@@ -51,7 +51,10 @@ def _by_device(
 
 shrink = _by_device(plain.shrink)
 constant_runs = _by_device(plain.constant_runs)
+cell_moments = _by_device(plain.cell_moments)
+cell_greys = _by_device(plain.cell_greys)
 standardise = _by_device(plain.standardise)
+relight = _by_device(plain.relight)
 blur = _by_device(plain.blur)
 diffuse = _by_device(plain.diffuse)
 scale_space_extrema = _by_device(plain.scale_space_extrema)

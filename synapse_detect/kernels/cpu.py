@@ -110,6 +110,64 @@ def _constant_runs(layer: np.ndarray, length_px: int, found: np.ndarray) -> None
                 found[y, begin:end] = True
 
 
+def cell_moments(layers: Tensor, side_px: int) -> Tensor:
+    result = torch.zeros(len(layers), 3, *(side // side_px for side in layers.shape[1:]))
+    _cell_moments(_array(layers), side_px, result.numpy())
+    return result
+
+
+@compiled
+def _cell_moments(layers: np.ndarray, side: int, result: np.ndarray) -> None:
+    cell = np.empty((side, side), F32)
+    for n, row, column in np.ndindex(result.shape[0], result.shape[2], result.shape[3]):
+        mean = products = squares = F32(0)
+        for y in range(side):
+            for x in range(side):
+                cell[y, x] = layers[n, U64(row * side + y), U64(column * side + x)]
+                mean += cell[y, x]
+        mean /= F32(side * side)
+        for y in range(side):
+            for x in range(side):
+                cell[y, x] -= mean
+                squares += cell[y, x] ** 2
+                products += cell[y, x] * (
+                    (cell[y - 1, x] if y else F32(0)) + (cell[y, x - 1] if x else F32(0))
+                )
+        result[n, 0, row, column] = mean
+        result[n, 1, row, column] = products / max(2 * side * (side - 1), 1)
+        result[n, 2, row, column] = squares / (side * side)
+
+
+def cell_greys(layers: Tensor, side_px: int) -> Tensor:
+    result = torch.empty(len(layers), 3, *(side // side_px for side in layers.shape[1:]))
+    _cell_greys(_array(layers), side_px, result.numpy())
+    return result
+
+
+@compiled
+def _cell_greys(layers: np.ndarray, side: int, result: np.ndarray) -> None:
+    _, height, width = layers.shape
+    for n, row, column in np.ndindex(result.shape[0], result.shape[2], result.shape[3]):
+        least = most = layers[n, row * side, column * side]
+        total = weights = F32(0)
+        for y in range(row * side, (row + 1) * side):
+            above, line, below = layers[n, max(y - 1, 0)], layers[n, y], layers[n, min(y + 1, height - 1)]
+            for x in range(column * side, (column + 1) * side):
+                value, across = line[U64(x)], line[U64(min(x + 1, width - 1))] - line[U64(max(x - 1, 0))]
+                weight = (below[U64(x)] - above[U64(x)]) ** 2 + across**2 + F32(1e-12)
+                least, most, total, weights = (
+                    min(least, value),
+                    max(most, value),
+                    total + weight * value,
+                    weights + weight,
+                )
+        result[n, 0, row, column], result[n, 1, row, column], result[n, 2, row, column] = (
+            least,
+            total / weights,
+            most,
+        )
+
+
 def standardise(layers: Tensor, lighting: Tensor, limit: float) -> Tensor:
     result = torch.empty(layers.shape)
     _standardise(_array(layers), _array(lighting), F32(limit), result.numpy())
@@ -131,6 +189,29 @@ def _standardise(layers: np.ndarray, lighting: np.ndarray, limit: float, result:
                 value /= row_deviation + deviation_slope * columns[x]
                 value = value if value > -limit else -limit
                 out[x] = value if value < limit else limit
+
+
+def relight(layers: Tensor, lighting: Tensor, cell_px: float, limit: float) -> Tensor:
+    result, rows = torch.empty(layers.shape), plain.stretched(lighting, 3, layers.shape[2], cell_px)
+    _relight(_array(layers), _array(rows), float(cell_px), F32(limit), result.numpy())
+    return result
+
+
+@compiled
+def _relight(layers: np.ndarray, rows: np.ndarray, cell_px: float, limit: float, result: np.ndarray) -> None:
+    last, light = rows.shape[2] - 1, np.empty((2, layers.shape[2]), F32)
+    for n, y in np.ndindex(layers.shape[0], layers.shape[1]):
+        at = min(max((y + 0.5) / cell_px - 0.5, 0), last)
+        share = F32(at - int(at))
+        for kind in range(2):
+            above, below, out = rows[n, kind, int(at)], rows[n, kind, min(int(at) + 1, last)], light[kind]
+            for x in range(len(out)):
+                out[x] = above[x] + share * (below[x] - above[x])
+        source, mean, deviation, out = layers[n, y], light[0], light[1], result[n, y]
+        for x in range(len(out)):
+            value = (source[x] - mean[x]) / deviation[x]
+            value = value if value > -limit else -limit
+            out[x] = value if value < limit else limit
 
 
 def blur(layers: Tensor, sigma_px: float) -> Tensor:

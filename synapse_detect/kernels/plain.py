@@ -56,6 +56,35 @@ def constant_runs(layers: Tensor, length_px: int) -> Tensor:
     return found
 
 
+def cell_moments(layers: Tensor, side_px: int) -> Tensor:
+    """(n, h, w) -> (n, 3, h // side, w // side): each square's mean, neighbours' covariance and variance.
+
+    Neighbours are those in a row or a column of the square.
+    """
+    cells = layers.unfold(1, side_px, side_px).unfold(2, side_px, side_px)
+    mean = cells.mean((3, 4))
+    cells = cells - mean[..., None, None]
+    products = (cells[..., 1:] * cells[..., :-1]).sum((3, 4)) + (cells[..., 1:, :] * cells[..., :-1, :]).sum(
+        (3, 4)
+    )
+    return torch.stack([mean, products / max(2 * side_px * (side_px - 1), 1), cells.square().mean((3, 4))], 1)
+
+
+def cell_greys(layers: Tensor, side_px: int) -> Tensor:
+    """(n, h, w) -> (n, 3, h // side, w // side): each square's least value, edge value and greatest value.
+
+    The second is the mean weighted by the squared gradient. Edge pixels repeat outwards.
+    """
+    padded = F.pad(layers[:, None], (1, 1, 1, 1), mode="replicate")[:, 0]
+    down, across = padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1], padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]
+    cells, weights = (
+        part.unfold(1, side_px, side_px).unfold(2, side_px, side_px)
+        for part in (layers, down**2 + across**2 + 1e-12)
+    )
+    edge = (cells * weights).sum((3, 4)) / weights.sum((3, 4))
+    return torch.stack([cells.amin((3, 4)), edge, cells.amax((3, 4))], 1)
+
+
 def standardise(layers: Tensor, lighting: Tensor, limit: float) -> Tensor:
     """(n, h, w) -> `(layers - mean) / deviation`, clamped to within `limit` of 0.
 
@@ -66,6 +95,22 @@ def standardise(layers: Tensor, lighting: Tensor, limit: float) -> Tensor:
     origin, per_row, per_column = lighting[..., None, None].unbind(2)
     mean, deviation = (origin + per_row * y[:, None] + per_column * x).unbind(1)
     return ((layers - mean) / deviation).clamp(-limit, limit)
+
+
+def relight(layers: Tensor, lighting: Tensor, cell_px: float, limit: float) -> Tensor:
+    """As `standardise`, with (n, 2, rows, columns) `lighting`, bilinear between the cells' middles."""
+    for axis, length in ((3, layers.shape[2]), (2, layers.shape[1])):
+        lighting = stretched(lighting, axis, length, cell_px)
+    return ((layers - lighting[:, 0]) / lighting[:, 1]).clamp(-limit, limit)
+
+
+def stretched(cells: Tensor, axis: int, length_px: int, cell_px: float) -> Tensor:
+    last = cells.shape[axis] - 1
+    at = ((torch.arange(length_px, device=cells.device) + 0.5) / cell_px - 0.5).clamp(0, last)
+    before, after = (
+        cells.index_select(axis, index) for index in (at.long(), (at.long() + 1).clamp(max=last))
+    )
+    return before.lerp(after, at.frac().view(-1, *[1] * (cells.ndim - 1 - axis)))
 
 
 def blur(layers: Tensor, sigma_px: float) -> Tensor:

@@ -1,5 +1,6 @@
 """The learned core. The rest of the package knows only these names, and `make lint` checks that."""
 
+from synapse_detect.model.calibration import Calibration
 from synapse_detect.model.core import Model
 from synapse_detect.model.embedder import Embedded
 from synapse_detect.model.encoder_training import LabelledPoints
@@ -7,6 +8,15 @@ from synapse_detect.model.examples import PICTURE_NM_PER_PX, PICTURE_PX, Neighbo
 from synapse_detect.model.pretrained import Backbone, load_backbone
 
 __all__ = [
-    "PICTURE_NM_PER_PX", "PICTURE_PX", "Backbone", "Embedded", "LabelledPoints", "Model", "Neighbour",
-    "Origin", "load_backbone", "pictures",
-]  # fmt: skip
+    "PICTURE_NM_PER_PX",
+    "PICTURE_PX",
+    "Backbone",
+    "Calibration",
+    "Embedded",
+    "LabelledPoints",
+    "Model",
+    "Neighbour",
+    "Origin",
+    "load_backbone",
+    "pictures",
+]

@@ -1,6 +1,5 @@
 """All that is learned from marks, behind one interface: fit, score, explain, add examples, state."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,20 +13,17 @@ from torch import Tensor
 from synapse_detect.config import Settings
 from synapse_detect.geometry.neighbours import nearest_within
 from synapse_detect.model import fitting, state
+from synapse_detect.model.calibration import Calibration
 from synapse_detect.model.embedder import Embedded, Embedder
 from synapse_detect.model.encoder_training import LabelledPoints
 from synapse_detect.model.examples import Examples, Neighbour, Origin, pictures
 from synapse_detect.model.pretrained import Backbone
-from synapse_detect.model.resnet import Trunk
 from synapse_detect.stages.chain import Funnel, Stages, converge_marks, find_candidates, find_keypoints
 from synapse_detect.stages.classify import Neighbours
 from synapse_detect.stages.layers import Scene
 
 SAME_POINT_NM, CANDIDATE_REACH_NM = 10.0, 500.0
 SEARCHED_PER_SHOWN = 16
-SPACING_SAMPLES = 512
-# Examples this near in y and x show one structure, in one layer or in several.
-SAME_PLACE_PX = 50
 
 
 class Scores(NamedTuple):
@@ -35,8 +31,6 @@ class Scores(NamedTuple):
     """(m, ks) in 0 to 1."""
     resembles: Tensor
     """(m,) the row of the nearest synapse in `Model.origins`."""
-    novelty: Tensor
-    """(m,) the distance to the nearest example of either class."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +41,10 @@ class Model:
     max_brightness: float
     _embedder: Embedder
     examples: Examples
+    calibration: Calibration | None = None
+    """None where no marks were held out."""
+    clear_share: float = 0.0
+    """Of the plausible detections in the training tissue. Familiarity compares with it."""
 
     @classmethod
     def fit(
@@ -76,8 +74,11 @@ class Model:
         """One search among the examples serves every k."""
         found = self._neighbours(vectors, max(ks))
         by_k = torch.stack([found.scores(k, self.settings.classify.rule) for k in ks], 1)
-        novelty = torch.minimum(found.synapse_distances[:, 0], found.background_distances[:, 0])
-        return Scores(by_k, found.synapse_ids[:, 0], novelty)
+        return Scores(by_k, found.synapse_ids[:, 0])
+
+    def probability(self, final_scores: np.ndarray) -> np.ndarray:
+        """That a detection is a synapse which the user would have marked; NaN without a calibration."""
+        return self.calibration(final_scores) if self.calibration else np.full(len(final_scores), np.nan)
 
     def explain(self, vector: Tensor, count: int) -> list[Neighbour]:
         """The `count` synapses nearest to a (d,) vector, then as many of background. A mark comes once."""
@@ -123,33 +124,32 @@ class Model:
         """The size of the smaller class."""
         return int(self.origins["is_synapse"].value_counts().min()) * self.examples.vectors.shape[1]
 
-    def example_spacing(self) -> float:
-        """The mean distance from an example to the nearest one from another place.
-
-        NaN but for pretrained features: the other kinds do not tell tissues apart.
-        """
-        if not isinstance(self._embedder.network, Trunk):
-            return math.nan
-        vectors, places_px = self.examples.vectors[:, 0].cpu(), self.examples.origins[:, 2:].cpu().float()
-        sample = slice(None, None, math.ceil(len(vectors) / SPACING_SAMPLES))
-        distances = torch.cdist(vectors[sample], vectors)
-        distances[torch.cdist(places_px[sample], places_px) < SAME_PLACE_PX] = torch.inf
-        nearest = distances.amin(1)
-        return float(nearest[nearest.isfinite()].mean())
-
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """A JSON record and named arrays, as docs/model-format.md describes them."""
         record, arrays = state.pack(self._embedder, self.examples)
         given = {"settings": self.settings.model_dump(), "swapped_stages": self.stages.swapped()}
-        return record | given | {"max_brightness": self.max_brightness}, arrays
+        return record | given | {
+            "max_brightness": self.max_brightness,
+            "calibration": self.calibration,
+            "clear_share": self.clear_share,
+        }, arrays
 
     @classmethod
     def from_state(
         cls, record: dict[str, Any], arrays: dict[str, np.ndarray], stages: Stages, device: torch.device
     ) -> "Model":
         settings = Settings.model_validate(record["settings"])
+        calibration = record["calibration"]
         parts = state.unpack(record, arrays, settings, stages, device)
-        return cls(settings, stages, device, record["max_brightness"], *parts)
+        return cls(
+            settings,
+            stages,
+            device,
+            record["max_brightness"],
+            *parts,
+            calibration and Calibration(*calibration),
+            record["clear_share"],
+        )
 
     def _neighbours(self, vectors: Tensor, k: int) -> Neighbours:
         rotations = self.examples.vectors.shape[1]

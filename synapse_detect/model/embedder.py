@@ -40,8 +40,6 @@ class Embedded(NamedTuple):
     centres: Tensor
     """(m, 3) where the synapse would be marked."""
     vectors: Tensor
-    is_measured: Tensor
-    """(m,) false where the vector is only estimated from the first pass."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,12 +80,11 @@ class Embedder:
     def embed(self, scene: Scene, candidates: Tensor) -> Embedded:
         ids, screened = self.shortlist(scene, candidates)
         if self.estimator is None:
-            return Embedded(ids, screened.centres, self._detection_vectors(scene, screened), ids >= 0)
+            return Embedded(ids, screened.centres, self._detection_vectors(scene, screened))
         vectors = affine(screened.embedding, self.estimator)
-        is_measured = screened.log_odds >= self.described_log_odds
-        if len(measured := is_measured.nonzero()[:, 0]):
+        if len(measured := (screened.log_odds >= self.described_log_odds).nonzero()[:, 0]):
             vectors[measured] = self._detection_vectors(scene, screened.take(measured))
-        return Embedded(ids, screened.centres, vectors, is_measured)
+        return Embedded(ids, screened.centres, vectors)
 
     @property
     def uses_disks(self) -> bool:

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from synapse_detect.config import EncoderSettings
+from synapse_detect.config import EncoderSettings, LabelSettings
+from synapse_detect.model.augmentation import reimaged, soiled
 from synapse_detect.model.encoder import SHIFT_UNIT_NM, Encoder, shift_nm
 from synapse_detect.stages.label import looks_unmarked
 from synapse_detect.stages.layers import Scene, turn
 
 SYNAPSES_PER_STEP, FRINGE_PER_STEP, BACKGROUND_PER_STEP = 16, 6, 42
+SOILED_PER_STEP = 3  # Of the background.
 STEPS_PER_ROUND = 20
 LEARNING_RATE, WEIGHT_DECAY, SHIFT_LOSS_WEIGHT = 8e-3, 0.05, 0.3
-JITTER_NM, JITTER_RAD, JITTER_SCALE, JITTER_BRIGHTNESS, JITTER_GAMMA = 22.0, 0.22, 0.22, 0.12, 0.04
+JITTER_NM, JITTER_RAD, JITTER_SCALE = 22.0, 0.22, 0.22
 
 
 class LabelledPoints(NamedTuple):
@@ -34,7 +36,7 @@ class LabelledPoints(NamedTuple):
 
 
 def train_encoder(
-    scene: Scene, labelled: LabelledPoints, settings: EncoderSettings, doubt_unmarked: bool, seed: int
+    scene: Scene, labelled: LabelledPoints, settings: EncoderSettings, label: LabelSettings, seed: int
 ) -> Encoder:
     """Train on jittered patches, drawing most often the background that it finds hardest."""
     random = torch.Generator(labelled.points.device).manual_seed(seed)
@@ -48,10 +50,11 @@ def train_encoder(
     near, device = SYNAPSES_PER_STEP + FRINGE_PER_STEP, hardness.device
     truth = torch.repeat_interleave(torch.tensor([1.0, 0, 0]), torch.tensor(counts)).to(device)
     counted = torch.repeat_interleave(torch.tensor([1.0, 0, 1]), torch.tensor(counts)).to(device)
+    clean = sum(counts) - SOILED_PER_STEP * label.dirt
     for done in range(rounds):
         odds = (labelled.is_synapse.float(), labelled.is_fringe + 0.01 * labelled.is_synapse, hardness)
         drawn = torch.cat([_draw(*pair, random) for pair in zip(odds, counts, strict=True)], 1)
-        patches, turns, to_mark_nm = _jittered(scene, labelled, drawn, settings, random)
+        patches, turns, to_mark_nm = _jittered(scene, labelled, drawn, clean, settings, random)
         progress = (done + 0.5) / rounds
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(
             5 * progress, math.cos(math.pi / 2 * progress) ** 2
@@ -68,9 +71,9 @@ def train_encoder(
             log_odds.append(outputs[:, 0].detach())
         synapses, _, background = torch.stack(log_odds).split(counts, 1)
         difficulty = background.sigmoid() + 0.01
-        if doubt_unmarked:
+        if label.doubt_unmarked:
             difficulty = difficulty.masked_fill(looks_unmarked(synapses, background), 0.01)
-        seen = drawn[:, near:].flatten()
+        seen, difficulty = drawn[:, near:clean].flatten(), difficulty[:, : clean - near]
         hardness.scatter_reduce_(
             0, seen, (hardness[seen] + difficulty.flatten()) / 2, "amax", include_self=False
         )
@@ -92,22 +95,30 @@ def _draw(odds: Tensor, per_step: int, random: torch.Generator) -> Tensor:
 
 
 def _jittered(
-    scene: Scene, labelled: LabelledPoints, drawn: Tensor, settings: EncoderSettings, random: torch.Generator
+    scene: Scene,
+    labelled: LabelledPoints,
+    drawn: Tensor,
+    clean: int,
+    settings: EncoderSettings,
+    random: torch.Generator,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """(steps, batch) indices -> their patches, turns and shifts to the mark, each led by those two axes."""
+    """(steps, batch) indices -> their patches, turns and shifts to the mark, each led by those two axes.
+
+    Those of each batch from `clean` on are soiled.
+    """
     index = drawn.flatten()
-    noise = torch.randn(10, len(index), generator=random, device=index.device)
-    move_y, move_x, tilt, half_turn, mirror, zoom_across, zoom_along, gain, offset, gamma = noise
+    noise = torch.randn(7, len(index), generator=random, device=index.device)
+    move_y, move_x, tilt, half_turn, mirror, zoom_across, zoom_along = noise
     move_nm = torch.stack([move_y, move_x], 1) * JITTER_NM
     turns = turn(labelled.angles[index] + tilt * JITTER_RAD + math.pi * (half_turn > 0), mirror.sign())
     # A cleft that is cut at a slant is wider, but no longer.
     turns *= (torch.stack([zoom_across, zoom_along], 1) * JITTER_SCALE).exp()[:, :, None]
     centres = labelled.points[index] + F.pad(move_nm, (1, 0))
     patches = scene.patches(centres, settings.patch_px, settings.nm_per_px, turns)
-    patches *= (gain * JITTER_BRIGHTNESS).exp()[:, None, None] + (gamma * JITTER_GAMMA)[
-        :, None, None
-    ] * patches
-    patches += (offset * JITTER_BRIGHTNESS)[:, None, None]
+    patches = patches.unflatten(0, drawn.shape)
+    dirty = soiled(patches[:, clean:].flatten(0, 1), settings.nm_per_px, random)
+    patches[:, clean:] = dirty.view_as(patches[:, clean:])
+    patches = reimaged(patches.flatten(0, 1), settings.nm_per_px, random)
     to_mark_nm = labelled.to_mark_nm[index] - move_nm
     return (
         patches.unflatten(0, drawn.shape),

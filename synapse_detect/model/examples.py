@@ -7,8 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from synapse_detect.stages.layers import Scene
-from synapse_detect.stages.normalise import LIMIT
+from synapse_detect.stages.layers import LIMIT, Scene
 
 PICTURE_PX, PICTURE_NM_PER_PX = 72, 9.0
 

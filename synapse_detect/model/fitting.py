@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import pandas as pd
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.config import FirstPassSettings, Settings
+from synapse_detect.model.augmentation import Soiled
 from synapse_detect.model.embedder import Embedder, Screened
 from synapse_detect.model.encoder_training import LabelledPoints, train_encoder
 from synapse_detect.model.examples import Examples, pictures
@@ -20,6 +22,7 @@ from synapse_detect.stages.layers import Scene
 
 MIN_BACKGROUND_POOL = 600
 HARD_SHARE_OF_POOL = 0.75
+DIRT_EXAMPLES = 64
 ESTIMATOR_RIDGE, REFINER_RIDGE = 1e-3, 0.03
 
 
@@ -32,12 +35,14 @@ def fit(
 ) -> tuple[Embedder, Examples]:
     settings, doubts = embedder.settings, embedder.settings.label.doubt_unmarked
     if settings.first_pass.enabled:
-        first_pass = train_encoder(scene, labelled, settings.first_pass.encoder, doubts, settings.seed)
+        first_pass = train_encoder(
+            scene, labelled, settings.first_pass.encoder, settings.label, settings.seed
+        )
         embedder = replace(embedder, first_pass=first_pass)
     if backbone is not None:
         embedder = replace(embedder, network=backbone.trunk)
     elif settings.features.kind == "learned" and embedder.stages.features is None:
-        network = train_encoder(scene, labelled, settings.features.encoder, doubts, settings.seed + 1)
+        network = train_encoder(scene, labelled, settings.features.encoder, settings.label, settings.seed + 1)
         embedder = replace(embedder, network=network)
 
     log_odds = embedder.screen(scene, labelled.points, labelled.angles, views=1).log_odds
@@ -61,6 +66,21 @@ def fit(
         if (trusted & ~is_synapse).sum() >= (~is_synapse).sum() / 2:
             chosen, views, screened = chosen[trusted], views[trusted], screened.take(trusted)
 
+    # Swapped features may look at more of the scene than patches, and disks cannot tell dirt from a synapse.
+    soil = pool[-DIRT_EXAMPLES:] if settings.label.dirt and embedder.network else pool[:0]
+    dirty = cast(Scene, Soiled(scene, settings.seed))
+    if len(soil):
+        dirt = embedder.screen(dirty, labelled.points[soil], labelled.angles[soil])
+        seen = (
+            backbone.trunk.features(dirty, *dirt[:2]) if backbone else embedder.features(dirty, dirt)[:, None]
+        )
+        chosen, certain, views = (
+            torch.cat([soil, chosen]),
+            torch.cat([soil, certain]),
+            torch.cat([seen, views]),
+        )
+        screened = Screened(*map(torch.cat, zip(dirt, screened, strict=True)))
+
     is_synapse, features = labelled.is_synapse[chosen], views.mean(1)
     embedder = _with_projections(embedder, views, screened, is_synapse)
     wanted = max(round(settings.classify.kept_per_synapse * synapses), MIN_BACKGROUND_POOL // 2)
@@ -70,7 +90,10 @@ def fit(
     marks = screened.points + F.pad(labelled.to_mark_nm[chosen[kept]], (1, 0)) * is_synapse[:, None]
     origins = locate(marks).assign(is_synapse=is_synapse.tolist())
     vectors = embedder.example_vectors(scene, screened, features[kept])
-    return embedder, Examples.of(origins, vectors, pictures(scene, screened.points))
+    shown = torch.cat(
+        [pictures(dirty, screened.points[: len(soil)]), pictures(scene, screened.points[len(soil) :])]
+    )
+    return embedder, Examples.of(origins, vectors, shown)
 
 
 def _background_pool(is_background: Tensor, log_odds: Tensor, synapses: int, settings: Settings) -> Tensor:

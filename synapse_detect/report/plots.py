@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from synapse_detect.evaluation.metrics import METRIC_NAMES
 from synapse_detect.evaluation.stage_recall import FARTHEST_NM
 from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
-METRIC_NAMES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "ap": "Average precision"}
 STAGE_NAMES = {
     "keypoints": "Keypoints",
     "filtered": "Dark keypoints",
@@ -24,9 +24,11 @@ BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#999999"  # Told apart with any colo
 BIN_NM = 20
 
 
-def _panels(rows: int, columns: int, size_inches: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+def _panels(
+    rows: int, columns: int, size_inches: tuple[float, float], sharey: bool = True
+) -> tuple[Figure, list[Axes]]:
     figure = Figure(size_inches, dpi=150, layout="tight")
-    panels = list(figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flat)
+    panels = list(figure.subplots(rows, columns, sharex=True, sharey=sharey, squeeze=False).flat)
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
         panel.set_axisbelow(True)
@@ -41,12 +43,17 @@ def _png(figure: Figure) -> bytes:
 
 
 def plot_sweep(sweep: pd.DataFrame) -> bytes:
-    figure, panels = _panels(1, len(METRIC_NAMES), (10, 3))
+    figure, panels = _panels(1, len(METRIC_NAMES), (12, 3), sharey=False)
     best = sweep[sweep["recommended"]]
     for panel, (metric, name) in zip(panels, METRIC_NAMES.items(), strict=True):
         panel.errorbar(sweep["k"], sweep[metric], sweep[f"{metric}_sd"], fmt="o-", color=BLUE, ecolor=GREY)
         panel.plot(best["k"], best[metric], "D", color=ORANGE, markersize=8, zorder=3, label="recommended")
-        panel.set(title=name, xlabel="Neighbours, k", ylim=(0, 1.03), xticks=sweep["k"])
+        panel.set(
+            title=name,
+            xlabel="Neighbours, k",
+            ylim=(0, 2 if metric == "count_ratio" else 1.03),
+            xticks=sweep["k"],
+        )
     panels[-1].legend(loc="lower left", frameon=False)
     return _png(figure)
 

@@ -102,7 +102,7 @@ class Review:
             model = self.model_path
         if not isinstance(model, Detector | None):
             model = Detector.load(model, self._device)
-        self.settings = settings or (model.settings if model else Settings())
+        self.settings = settings or (model.settings.for_retraining() if model else Settings())
         self._engine = _Engine(Corrector(model, self.images) if model else None)
         self.threshold = model.threshold if model else float(self._given["score"].to_numpy().min(initial=0.5))
         if not model and detections and (record := record_beside(Path(detections))):

@@ -4,10 +4,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from synapse_detect.config import Settings
-from synapse_detect.stages import classify, cluster, converge, keypoints, label, normalise, select, smooth
+from synapse_detect.errors import InputError
+from synapse_detect.stages import (
+    classify,
+    cluster,
+    converge,
+    keypoints,
+    label,
+    normalise,
+    polarity,
+    select,
+    smooth,
+    tissue,
+)
 from synapse_detect.stages import filter as filtering
 from synapse_detect.stages.classify import Neighbours
 from synapse_detect.stages.label import Labels
@@ -29,6 +42,7 @@ class Stages:
     """From the scene, (m, 3) points and (m,) membrane angles to (m, d). None follows the settings."""
     classify: Callable[..., Neighbours] = classify.find_neighbours
     select: Callable[..., Tensor] = select.select
+    tissue: Callable[..., Layers] = tissue.find_tissue
 
     def swapped(self) -> list[str]:
         return [field.name for field in fields(self) if getattr(self, field.name) is not field.default]
@@ -47,9 +61,36 @@ class Funnel(NamedTuple):
 
 
 def make_scene(stored: Layers, settings: Settings, stages: Stages) -> Scene:
-    fine, tissue = stages.normalise(stored, settings.normalise)
+    working = stored.at_scale(settings.normalise.nm_per_px)
+
+    def flipped(which: Tensor) -> Layers:
+        return (
+            working._replace(pixels=working.pixels * (1 - 2 * which)[:, None, None])
+            if which.any()
+            else working
+        )
+
+    def tissue_in(layers: Layers) -> Tensor:
+        return stages.tissue(layers, settings.tissue, settings.normalise.blank_run_nm).pixels
+
+    is_tissue, ridges = tissue_in(working), settings.normalise.ridges or 0
+    is_inverted = polarity.are_inverted(working, is_tissue, ridges)
+    # Folds are told from cell bodies by being dark, which holds where membranes are dark.
+    has_pale_lines = is_inverted ^ (ridges <= -polarity.CLEAR_RIDGES)
+    if has_pale_lines.any():
+        is_tissue = tissue_in(flipped(has_pale_lines))
+    upright = flipped(is_inverted)
+    if is_tissue.view(torch.uint8).min():
+        fine, kept = stages.normalise(upright, settings.normalise)
+    else:
+        missing = upright._replace(pixels=upright.pixels.where(is_tissue, torch.nan))
+        fine, kept = stages.normalise(missing, settings.normalise)
+        if not fine.pixels.sum().isfinite():
+            raise InputError(
+                "the normalise stage gave NaN; it must ignore the NaN pixels, which are no tissue"
+            )
     coarse = fine.at_scale(settings.smooth.nm_per_px)
-    return Scene(fine, coarse, stages.smooth(coarse, settings.smooth), tissue)
+    return Scene(fine, coarse, stages.smooth(coarse, settings.smooth), kept, is_inverted)
 
 
 def find_keypoints(scene: Scene, settings: Settings, stages: Stages) -> Tensor:

@@ -14,6 +14,8 @@ from synapse_detect.geometry.coordinates import corner_nm_to_px, px_to_corner_nm
 
 # Whole-number binning is faster and sharper than resampling, so it wins when it lands this near the scale.
 BINNING_TOLERANCE = 0.15
+# Stuck pixels and dirt count for no more than this many standard deviations.
+LIMIT = 5.0
 
 
 class Layers(NamedTuple):

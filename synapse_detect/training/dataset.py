@@ -1,10 +1,10 @@
 """The marked tissue, read once and shared by every fit."""
 
-import itertools
 import math
-import random
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from synapse_detect.config import Settings
 from synapse_detect.detection.scenes import read_scene
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import Block, Frames, first_layers, grid, home_block
+from synapse_detect.geometry.blocks import Block, Frames, first_layers, home_block
 from synapse_detect.geometry.coordinates import corner_nm_to_px, px_to_corner_nm
 from synapse_detect.geometry.neighbours import nearest_within
 from synapse_detect.io.images import Image
@@ -25,14 +25,12 @@ from synapse_detect.model import Backbone
 from synapse_detect.progress import Progress
 from synapse_detect.stages.chain import Stages, find_keypoints
 from synapse_detect.stages.layers import Layers, Scene
-from synapse_detect.stages.normalise import skew
 from synapse_detect.stages.select import layer_step
+from synapse_detect.training.appearance import with_appearance
+from synapse_detect.training.sampling import choose_blocks
 
-# About 3 GB in memory at the working scale.
-MAX_AREA_NM2 = 35_000e6
-# Blocks without a mark add only background. They fill up to this area, or to twice that of the marked blocks.
-UNMARKED_AREA_NM2 = 6_000e6
-SKEW_BLOCKS, SKEW_STRIDE = 24, 37
+# With more of the marks off the tissue, what was taken for resin or for text is how this tissue looks.
+MOST_ASTRAY_SHARE, ALWAYS_ALLOWED_ASTRAY = 0.1, 2
 # A user who skips half of the synapses still marks a third of them again in the next layer.
 MIN_MARKS_TO_JUDGE_ALIGNMENT, CHANCE_CONTINUED = 20, 0.12
 
@@ -65,8 +63,8 @@ class TrainingSet:
     """(r, 3) local points that the user says are not synapses."""
     regions: Tensor
     """(n, 5) global layer, y0, x0, y1, x1."""
-    share_read: float
-    """Of the blocks in the regions. Below 1, held-out figures lack the false detections of the rest."""
+    weights: np.ndarray
+    """(blocks,) how many blocks each stands for. Above 1 where those without marks are a sample."""
 
     def to_global(self, points: Tensor) -> Tensor:
         return torch.column_stack([self.layers[points[:, 0].long()], self.frames.in_image_nm(points)])
@@ -81,6 +79,10 @@ class TrainingSet:
             within = ((place >= boxes[:, 1:3]) & (place < boxes[:, 3:])).all(2)
             inside |= (within & (global_points[:, :1] == boxes[:, 0])).any(1)
         return inside
+
+    def images_left_out(self) -> list[str]:
+        read = {self.images[block.image].locate(block.z)[0] for block in self.blocks}
+        return [name for image in self.images for name in image.volume_names if name not in read]
 
     def locate(self, points: Tensor) -> pd.DataFrame:
         """(m, 3) local -> the columns image, z, y and x: a file's name, and pixels in that file."""
@@ -102,25 +104,20 @@ def read_training_set(
     device: torch.device,
     progress: Progress,
 ) -> TrainingSet:
+    given = settings
     steps = [layer_step(image.section_thickness_nm, settings.select) for image in images]
     places = marks.points[["image", "z", "y", "x"]].itertuples(index=False)
     homes = [home_block(images, place, settings.blocks) for place in places]
-    blocks, share_read = _choose_blocks(images, homes, marks.regions, steps, settings)
+    weights = choose_blocks(images, homes, marks.regions, steps, settings)
+    blocks = sorted(weights)
 
     def read(block: Block) -> tuple[Scene, Tensor]:
         scene = read_scene(images, block, settings, stages, device)
         return scene, find_keypoints(scene, settings, stages)
 
-    if settings.normalise.skew is None:
-        sampled = blocks[:: math.ceil(len(blocks) / SKEW_BLOCKS)]
-        uncorrected = map_in_order(
-            lambda block: read_scene(images, block, settings, stages, device), sampled, device
-        )
-        grey = torch.cat([scene.fine.pixels[scene.tissue.pixels][::SKEW_STRIDE] for scene in uncorrected])
-        settings = settings.changed(
-            {"normalise": {"skew": round(float(skew(grey[None])), 3) if len(grey) else 0}}
-        )
-
+    settings = with_appearance(
+        settings, blocks, partial(read_scene, images, stages=stages, device=device), device
+    )
     scenes, keypoints = [], []
     for number, (scene, points) in enumerate(map_in_order(read, blocks, device)):
         scenes.append(scene)
@@ -163,23 +160,50 @@ def read_training_set(
         mark_ids=mark_ids.to_numpy(),
         rejected=tensor([local[id] for id in rejected_ids]).view(-1, 3),
         regions=tensor(regions).view(-1, 5),
-        share_read=share_read,
+        weights=np.array([weights[block] for block in blocks]),
     )
-    _check_marks_lie_on_tissue(data)
+    on_tissue = data.scene.tissue.at(data.marks)
+    if rules := _unsuited_rules(data, data.marks[~on_tissue]):
+        names = " and ".join(f"tissue.{rule}" for rule in rules)
+        warnings.warn(
+            f"many marks lie on what looks like no tissue, so this model turns off {names}", stacklevel=1
+        )
+        return read_training_set(
+            images, marks, given.changed({"tissue": rules}), stages, backbone, device, progress
+        )
+    data = replace(data, marks=data.marks[on_tissue], mark_ids=data.mark_ids[on_tissue.cpu().numpy()])
     if _marks_line_up(data):
         return data
     settings = settings.changed({"select": {"agreement_weight": 0}})
     return replace(data, settings=settings, layer_steps=torch.zeros_like(data.layer_steps))
 
 
-def _check_marks_lie_on_tissue(data: TrainingSet) -> None:
-    astray = data.marks[~data.scene.tissue.at(data.marks)]
-    if len(astray):
-        name, z, y, x = data.locate(astray[:1]).iloc[0]
+def _unsuited_rules(data: TrainingSet, astray: Tensor) -> dict[str, bool]:
+    """The tissue settings that bring back enough of the marks that lie `astray`; none if those are few.
+
+    A mark in a fold or under a scale bar is only left out. One on padding shows a mistake.
+    """
+
+    def still_astray(rules: dict[str, bool]) -> Tensor:
+        settings, is_blank = (
+            data.settings.changed({"tissue": rules}),
+            torch.zeros_like(astray[:, 0], dtype=torch.bool),
+        )
+        for number in astray[:, 0].unique().long().tolist():
+            tissue = read_scene(data.images, data.blocks[number], settings, data.stages, astray.device).tissue
+            is_blank |= (astray[:, 0] == number) & ~tissue.at(F.pad(astray[:, 1:], (1, 0)))
+        return astray[is_blank]
+
+    neither = {"empty": False, "graphics": False}
+    if len(on_padding := still_astray(neither)):
+        name, z, y, x = data.locate(on_padding[:1]).iloc[0]
         raise InputError(
-            f"{name}: {len(astray)} of the marks lie on padding, blank or pure noise, the first at "
+            f"{name}: {len(on_padding)} of the marks lie on padding, blank or pure noise, the first at "
             f"z {z}, y {y:.0f}, x {x:.0f}; check that layers count from 0, or remove those marks"
         )
+    allowed = max(MOST_ASTRAY_SHARE * len(data.marks), ALWAYS_ALLOWED_ASTRAY)
+    choices: list[dict[str, bool]] = [{}, {"graphics": False}, {"empty": False}]
+    return next((rules for rules in choices if len(still_astray(rules)) <= allowed), neither)
 
 
 def _marks_line_up(data: TrainingSet) -> bool:
@@ -189,44 +213,6 @@ def _marks_line_up(data: TrainingSet) -> bool:
     below = below[(steps > 0) & torch.isin(below[:, 0], marks[:, 0]) & data.in_regions(below)]
     continued = nearest_within(below, marks, data.settings.select.agreement_radius_nm).is_found
     return len(below) < MIN_MARKS_TO_JUDGE_ALIGNMENT or float(continued.float().mean()) > CHANCE_CONTINUED
-
-
-def _choose_blocks(
-    images: Sequence[Image], homes: list[Block], regions: pd.DataFrame, steps: list[int], settings: Settings
-) -> tuple[list[Block], float]:
-    """The blocks with marks, a sample of the other marked tissue, the layers beside both; `share_read`."""
-    covered = set()
-    for image, z, y0, x0, y1, x1 in regions.itertuples(index=False):
-        rows, columns = (
-            [span for span in spans if span.core_start < stop and span.core_stop > start]
-            for spans, start, stop in zip(
-                grid(images[image], settings.blocks), (y0, x0), (y1, x1), strict=True
-            )
-        )
-        covered |= {Block(image, z, *pair) for pair in itertools.product(rows, columns)}
-
-    # All blocks are padded to the largest.
-    sides_nm = [
-        [side * images[block.image].pixel_size_nm for side in block.shape] for block in {*homes, *covered}
-    ]
-    padded_nm2 = math.prod(map(max, zip(*sides_nm, strict=True)))
-    chosen: set[Block] = set()
-    area_nm2, limit_nm2 = 0.0, MAX_AREA_NM2
-    for group in (sorted(set(homes)), sorted(covered.difference(homes))):
-        random.Random(settings.seed).shuffle(group)
-        for block in group:
-            if area_nm2 >= limit_nm2:
-                break
-            image, step = images[block.image], steps[block.image]
-            beside = {
-                block._replace(z=z)
-                for z in (block.z - step, block.z, block.z + step)
-                if 0 <= z < image.shape[0]
-            }
-            area_nm2 += len(beside - chosen) * padded_nm2
-            chosen |= beside
-        limit_nm2 = min(MAX_AREA_NM2, max(2 * area_nm2, UNMARKED_AREA_NM2))
-    return sorted(chosen), len(chosen & covered) / len(covered) if covered else 1.0
 
 
 def _stack(parts: Sequence[Layers]) -> Layers:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from synapse_detect.detection.candidates import new_candidates, scored, selected
+from synapse_detect.detection.familiarity import clear_and_plausible
 from synapse_detect.model import Embedded
 from synapse_detect.training.dataset import TrainingSet
 from synapse_detect.training.fit import Fit
@@ -21,6 +22,10 @@ class Judged(NamedTuple):
     """(d,) the row of each detection among the held-out candidates."""
     claimed: np.ndarray
     """(d,) index of its mark in the training set, or -1."""
+    places_nm: np.ndarray
+    """(d, 2) y and x of its mark, or else its own."""
+    marks_nm: np.ndarray
+    """(s, 2) the fold's marks."""
 
 
 class HeldOut(NamedTuple):
@@ -53,6 +58,16 @@ class HeldOut(NamedTuple):
         """(m,) bool: in this fold, and in tissue where every synapse is marked."""
         return self.box.holds(global_points) & self.data.in_regions(global_points)
 
+    @property
+    def weights(self) -> np.ndarray:
+        """(m,) how many candidates each stands for."""
+        return self.data.weights[self.embedded.centres[:, 0].long().cpu().numpy()]
+
+    def clarity(self, k: int) -> np.ndarray:
+        """The fold's `clear_and_plausible` detections."""
+        is_ours = self.box.holds(self.data.to_global(self.embedded.centres)).cpu().numpy()
+        return clear_and_plausible(self.candidates[k], is_ours * self.weights)
+
     def judge(self, k: int) -> Judged:
         rows = np.flatnonzero(~self.candidates[k]["is_suppressed"])
         scores = self.candidates[k]["final_score"][rows]
@@ -61,5 +76,9 @@ class HeldOut(NamedTuple):
         # A hit belongs to the fold of its mark, even from across the border.
         is_ours = self.counts(marks).cpu().numpy()
         counted = np.where(claimed >= 0, is_ours[claimed], self.counts(centres).cpu().numpy())
-        ranking = Ranking(scores[counted], claimed[counted] >= 0, int(is_ours.sum()))
-        return Judged(ranking, rows[counted], claimed[counted])
+        weights = np.where(claimed >= 0, 1, self.weights[rows])
+        ranking = Ranking(scores[counted], claimed[counted] >= 0, int(is_ours.sum()), weights[counted])
+        places_nm = np.where(claimed[:, None] >= 0, marks.cpu().numpy()[claimed], centres.cpu().numpy())[
+            counted, 1:
+        ]
+        return Judged(ranking, rows[counted], claimed[counted], places_nm, marks.cpu().numpy()[is_ours, 1:])

@@ -9,8 +9,6 @@ from torch import Tensor
 from synapse_detect import kernels
 
 MATCH_RADIUS_NM = 200.0
-THRESHOLD_SMOOTHING = 0.04
-NEARLY_BEST = 0.96
 
 
 def match(
@@ -42,37 +40,39 @@ class Ranking(NamedTuple):
     scores: np.ndarray
     is_hit: np.ndarray
     marks: int
+    weights: np.ndarray | float = 1.0
+    """How many detections each stands for. Above 1 in blocks that are a sample of many."""
 
     @classmethod
     def pooled(cls, parts: Sequence["Ranking"]) -> "Ranking":
-        scores, is_hit, marks = zip(*parts, strict=True)
-        return cls(np.concatenate(scores), np.concatenate(is_hit), sum(marks))
+        columns = zip(*((part.scores, part.is_hit, part.each_weight) for part in parts), strict=True)
+        scores, is_hit, weights = map(np.concatenate, columns)
+        return cls(scores, is_hit, sum(part.marks for part in parts), weights)
+
+    @property
+    def each_weight(self) -> np.ndarray:
+        return np.broadcast_to(self.weights, self.scores.shape)
 
     def curve(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The thresholds, from high to low, with the precision and recall at each. Ties are one step."""
         thresholds, step = np.unique(-self.scores, return_inverse=True)
-        hits = np.bincount(step, self.is_hit).cumsum()
-        return -thresholds, hits / np.bincount(step).cumsum(), hits / max(self.marks, 1)
+        hits, counts = (np.bincount(step, self.each_weight * part).cumsum() for part in (self.is_hit, 1))
+        return -thresholds, hits / counts.clip(min=1e-9), hits / max(self.marks, 1)
 
     def average_precision(self) -> float:
         _, precision, recall = self.curve()
         return float(precision @ np.diff(recall, prepend=0))
 
     def at(self, threshold: float | np.ndarray) -> dict[str, float]:
-        """Precision, recall and F1 at one threshold, or at one for each detection."""
-        accepted = self.scores >= threshold
-        hits, count = int((accepted & self.is_hit).sum()), int(accepted.sum())
+        """The figures at one threshold, or at one for each detection.
+
+        `count_ratio` is detections over marks.
+        """
+        accepted = (self.scores >= threshold) * self.each_weight
+        hits, count = float(accepted @ self.is_hit), float(accepted.sum())
         return {
+            "count_ratio": count / max(self.marks, 1),
             "precision": hits / max(count, 1),
             "recall": hits / max(self.marks, 1),
             "f1": 2 * hits / max(count + self.marks, 1),
         }
-
-    def best_threshold(self) -> float:
-        """The middle of the peak of F1, on a curve smoothed so that no single detection decides."""
-        thresholds = np.linspace(0.02, 0.98, 97)
-        accepted = (1 + np.tanh((self.scores - thresholds[:, None]) / (2 * THRESHOLD_SMOOTHING))) / 2
-        f1 = accepted @ self.is_hit / (accepted.sum(1) + max(self.marks, 1))
-        if not self.is_hit.any():
-            return 0.5
-        return round(float(np.median(thresholds[f1 >= f1.max() * NEARLY_BEST])), 2)

@@ -1,9 +1,11 @@
 """The whole of training: a model from all marks, and a threshold from models that lacked some."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from synapse_detect.config import Settings
@@ -15,10 +17,11 @@ from synapse_detect.model import Model, load_backbone
 from synapse_detect.progress import Progress
 from synapse_detect.stages.chain import Stages
 from synapse_detect.training.dataset import TrainingSet, read_training_set
-from synapse_detect.training.fit import TooFewExamples, fit_model
+from synapse_detect.training.fit import Fit, TooFewExamples, fit_model
 from synapse_detect.training.folds import Box, guard_nm, split
 from synapse_detect.training.holdout import HeldOut
 from synapse_detect.training.ranking import Ranking
+from synapse_detect.training.threshold import calibrate, choose_threshold
 
 MIN_MARKS = 5
 
@@ -63,32 +66,37 @@ def train(data: TrainingSet, progress: Progress) -> Trained:
         [] if settings.threshold is not None else split(marks, settings.threshold_folds, guard_nm(settings))
     )
 
-    def work(box: Box | None) -> Model | Ranking | None:
+    def work(box: Box | None) -> Fit | HeldOut | None:
         if box is None:
-            return fit_model(data).model
+            return fit_model(data)
         try:
-            return HeldOut.detect(data, fit_model(data, [box]), box, [k]).judge(k).ranking
+            return HeldOut.detect(data, fit_model(data, [box]), box, [k])
         except TooFewExamples:
             return None
 
-    results = []
+    folds = []
     progress("Learning", 0, len(boxes) + 1)
-    for result in map_in_order(work, [None, *boxes], marks.device):
-        if isinstance(result, Model):
-            model = result
-            check_k(k, model)
-        results.append(result)
-        progress("Learning", len(results), len(boxes) + 1)
+    for done, result in enumerate(map_in_order(work, [None, *boxes], marks.device), start=1):
+        if isinstance(result, Fit):
+            fit = result
+            check_k(k, fit.model)
+        elif result is not None:
+            folds.append(result)
+        progress("Learning", done, len(boxes) + 1)
 
+    # Without folds the model's own tissue has to serve, although it is a little too clear.
+    clear, plausible = np.sum(
+        [fold.clarity(k) for fold in folds or [HeldOut.detect(data, fit, Box(), [k])]], 0
+    )
+    model = replace(fit.model, clear_share=round(float(clear / max(plausible, 1)), 3))
     summary: dict[str, float] = {"marks": len(marks)}
     if settings.threshold is not None:
         return Trained(model, settings.threshold, summary)
-    rankings = [result for result in results if isinstance(result, Ranking)]
-    if not rankings:
+    if not folds:
         raise InputError(
             "the marks lie too close together to hold some out for choosing a threshold; "
             "mark synapses that are farther apart, or give --threshold"
         )
-    held_out = Ranking.pooled(rankings)
-    summary["held_out_ap"] = held_out.average_precision()
-    return Trained(model, held_out.best_threshold(), summary)
+    judged = [fold.judge(k) for fold in folds]
+    summary["held_out_ap"] = Ranking.pooled([fold.ranking for fold in judged]).average_precision()
+    return Trained(replace(model, calibration=calibrate(judged)), choose_threshold(judged), summary)

@@ -14,7 +14,7 @@ EXPORTS = ["napari", "imagej", "nml", "overlay"]
 @pytest.fixture(scope="module")
 def strict(detector, images):
     """Its threshold cuts through real synapses, so that low profiles lie beside accepted ones."""
-    return replace(detector, threshold=round(detector.detect(images / "stack.tif")["score"].median(), 2))
+    return replace(detector, threshold=round(detector.detect(images / "stack.tif")["score"].median(), 4))
 
 
 @pytest.mark.parametrize("rows_at_once", [1, 20_000])

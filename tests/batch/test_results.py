@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -18,7 +19,7 @@ from synapse_detect import (
     open_images,
     read_marks,
 )
-from synapse_detect.batch.familiarity import UNFAMILIAR_BELOW, are_unfamiliar
+from synapse_detect.detection.familiarity import UNFAMILIAR_BELOW, are_unfamiliar
 from synapse_detect.detection.tiles import plan_tiles
 from synapse_detect.io.files import unescape_cell
 
@@ -58,7 +59,7 @@ def test_summary(unbroken):
     assert summary["tissue_um2"].to_dict() == pytest.approx(areas_um2, rel=0.02)
     assert summary["profiles_per_um2"]["=flat.tif"] == pytest.approx(counts["=flat.tif"] / 16.2, rel=0.02)
     assert summary["synapses_per_um3"].dropna().index.tolist() == ["stack.tif"]
-    assert summary["familiarity"].isna().all()
+    assert summary["familiarity"].isna().to_dict() == {name: not area for name, area in areas_um2.items()}
     assert b"\n'=flat.tif," in unbroken["summary.csv"]
 
 
@@ -135,26 +136,13 @@ def test_detecting_imports_nothing_that_it_does_not_need(model_path, images, tmp
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
-def test_example_spacing_against_a_plain_search(detector, monkeypatch):
-    monkeypatch.setattr("synapse_detect.model.core.Trunk", object)
-    vectors, places = (
-        detector.model.examples.vectors[:, 0].numpy(),
-        detector.model.examples.origins[:, 2:].numpy(),
-    )
-    nearest = [
-        np.linalg.norm(vectors - vector, axis=1)[np.linalg.norm(places - place, axis=1) >= 50].min()
-        for vector, place in zip(vectors, places, strict=True)
-    ]
-    assert detector.model.example_spacing() == pytest.approx(np.mean(nearest), rel=0.02)
-
-
 @pytest.mark.parametrize(
     ("figures", "patches", "expected"),
     [
-        ([0.8, 1.0], [5, 500], [False, False]),
-        ([0.8, 1.0], [50, 500], [True, False]),
-        ([0.8] * 10 + [1.0], [5] * 11, [True] * 10 + [False]),
-        ([0.95], [100_000], [False]),
+        ([0.3, 1.0], [5, 500], [False, False]),
+        ([0.3, 1.0], [50, 500], [True, False]),
+        ([0.3] * 10 + [1.0], [5] * 11, [True] * 10 + [False]),
+        ([0.7], [100_000], [False]),
         ([np.nan], [0], [False]),
     ],
 )
@@ -162,17 +150,17 @@ def test_a_few_strange_patches_are_no_reason_to_warn(figures, patches, expected)
     assert are_unfamiliar(pd.Series(figures), pd.Series(patches)).tolist() == expected
 
 
-def test_unfamiliar_tissue_gets_a_warning(run_cli, detector, model_path, images, tmp_path, monkeypatch):
-    blocks = detector.score(open_images(images / "stack.tif"))
-    candidates = np.concatenate([block.candidates for block in blocks])
-    novelty = candidates["novelty"][candidates["is_measured"]].mean()
-    for figure in (0.5, 1.0):
-        spacing = figure * novelty
-        monkeypatch.setattr("synapse_detect.model.Model.example_spacing", lambda model, s=spacing: s)
-        out = tmp_path / str(figure)
-        code, _, err = run_cli("detect", model_path, images / "stack.tif", images / "blank.tif", "-o", out)
-        assert (code, "stack.tif is unfamiliar" in err) == (0, figure < 1)
-        assert pd.read_csv(out / "summary.csv")["familiarity"].fillna(-1).tolist() == [figure, -1]
+def test_a_model_that_was_clearer_at_home_gets_a_warning(run_cli, detector, images, tmp_path):
+    figures = []
+    for factor in (1, 3):
+        model, out = tmp_path / f"{factor}.safetensors", tmp_path / str(factor)
+        replace(
+            detector, model=replace(detector.model, clear_share=factor * detector.model.clear_share)
+        ).save(model)
+        code, _, err = run_cli("detect", model, images / "stack.tif", images / "blank.tif", "-o", out)
+        assert (code, "stack.tif is unfamiliar" in err) == (0, factor == 3)
+        figures.append(pd.read_csv(out / "summary.csv")["familiarity"].fillna(-1).tolist())
+    assert figures == [pytest.approx([1, -1], abs=0.25), pytest.approx([1 / 3, -1], abs=0.09)]
 
 
 @pytest.mark.parametrize(("home", "away"), [("vnc", "epfl"), ("epfl", "vnc")])
@@ -181,5 +169,5 @@ def test_familiarity_separates_real_tissues(reference_data, home, away, run_cli,
     Detector.fit(data / home / "a", data / home / "a.csv", Settings(threshold=0.5)).save(tmp_path / "model")
     for name in (home, away):
         _, _, err = run_cli("detect", tmp_path / "model", data / name / "b", "-o", tmp_path / name)
-        figure = pd.read_csv(tmp_path / name / "summary.csv")["familiarity"].median()
+        figure = pd.read_csv(tmp_path / name / "summary.csv")["familiarity"].mean()
         assert (figure < UNFAMILIAR_BELOW) == ("unfamiliar" in err) == (name == away)

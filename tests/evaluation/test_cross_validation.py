@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from synapse_detect.stages.classify import find_neighbours
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 from synapse_detect.training.fit import TooFewExamples
 from synapse_detect.training.folds import Box
+from tests.training.test_threshold import fold
 
 OPTIONS = {"pixel_size_nm": PIXEL_SIZE_NM, "device": "cpu"}
 # Nothing to train, and a perfect memory: the fastest recipe, and the one that a leak helps most.
@@ -55,7 +57,13 @@ def test_the_tables_agree_with_each_other_and_with_the_marks(evaluation, tissue)
     assert len(tables["distances"]) == len(marks)
     best = tables["sweep"].query("recommended").squeeze()
     assert (best["k"], best["threshold"]) == (evaluation.k, evaluation.threshold)
-    assert best["ap"] == pytest.approx(tables["sweep"]["ap"].max())
+    assert best["k"] == DISKS.classify.k and best["ap"] > tables["sweep"]["ap"].max() - 0.05
+    for name in ("count_ratio", "f1", "ap"):
+        assert (
+            evaluation.headline[f"{name}_low"]
+            <= evaluation.headline[name]
+            <= evaluation.headline[f"{name}_high"]
+        )
 
 
 def test_the_learning_curve_grows_in_marks(evaluation):
@@ -63,9 +71,16 @@ def test_the_learning_curve_grows_in_marks(evaluation):
     assert len(marks) >= 3 and (marks.diff().dropna() > 0).all()
 
 
-def test_the_shuffled_control_scores_at_chance(evaluation):
-    control = evaluation.tables["shuffled-control"].squeeze()
-    assert abs(control["ap"] - control["chance_ap"]) < 3 * control["chance_ap_sd"]
+def test_the_shuffled_control_scores_at_chance(tissue):
+    """With so few marks two lucky hits double one deal's figure, so several are averaged."""
+    deals = (
+        evaluate(
+            *tissue, DISKS.changed({"seed": seed, "threshold": 0.5}), ks=[9], shuffled_control=True, **OPTIONS
+        )
+        for seed in range(4)
+    )
+    control = pd.concat(deal.tables["shuffled-control"] for deal in deals).mean()
+    assert abs(control["ap"] - control["chance_ap"]) < 1.5 * control["chance_ap_sd"]
     assert control["chance_ap_highest"] < 0.3
 
 
@@ -118,6 +133,22 @@ def test_default_ks_above_the_examples_are_dropped_but_the_users_are_refused(tis
     assert 19 not in result.tables["sweep"]["k"].tolist() and "only 8 marks" in result.warnings[0]
     with pytest.raises(InputError, match="k is 19"):
         cross_validate(*few, ks=[1, 19], folds=3, **OPTIONS)
+
+
+def test_another_k_must_win_by_more_than_chance():
+    def chosen(marks, better_hits):
+        usual, better = (
+            fold(np.linspace(0.5, 0.9, hits), [], marks - hits) for hits in (marks // 2, better_hits)
+        )
+        return nested.choose([nested.Trial(None, {3: better, 9: usual}, marks)], [3, 9], Settings()).k
+
+    assert (chosen(20, 11), chosen(200, 120)) == (9, 3)
+
+
+def test_images_without_marks_are_named(tissue):
+    marks = pd.DataFrame(tissue[1], columns=["z", "y", "x"]).assign(image="marked")
+    result = evaluate({"marked": tissue[0], "other": tissue[0]}, marks, DISKS, ks=[9], folds=3, **OPTIONS)
+    assert "Left out, for want of marks and marked regions: other." in result.warnings
 
 
 def test_a_fixed_threshold_is_kept(tissue):

@@ -46,7 +46,7 @@ def test_agrees_with_the_independent_scorer(reference_data, marks, detections, p
     )
     found = table(*[(*place, score) for place, score in detections])
     figures = score_detections(table(*marks), found, pixel_size_nm=pixel_size_nm)
-    assert figures == pytest.approx(expected | {"ignored": 0})
+    assert figures == pytest.approx(expected | {"ignored": 0, "count_ratio": len(detections) / len(marks)})
 
 
 def test_a_worked_example_through_the_command(run_cli, tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from synapse_detect.kernels import plain
+from synapse_detect.kernels import cpu, plain
 
 STORED_TYPES = [torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16, torch.uint32, torch.int32]
 STORED_TYPES += [torch.float16, torch.float32, torch.float64]
@@ -140,3 +140,17 @@ def test_sample_patches(both, shape, count, size_px, seed):
     axes = torch.eye(2).expand(count, 2, 2) if seed % 3 == 1 else noise((count, 2, 2), seed)
     arguments = noise(shape, seed), points_around(shape, count, seed), axes, size_px
     assert_close(*both("sample_patches", *arguments), rtol=0, atol=2e-4)
+
+
+@given(shapes, st.integers(1, 5), seeds)
+@example(LARGE, 12, 1)
+@pytest.mark.parametrize("name", ["cell_moments", "cell_greys"])
+def test_cell_statistics_on_the_cpu(name, shape, side_px, seed):
+    arguments = noise(shape, seed), min(side_px, *shape[1:])
+    assert_close(getattr(cpu, name)(*arguments), getattr(plain, name)(*arguments), atol=1e-4, rtol=1e-4)
+
+
+@given(shapes, st.floats(1, 9), seeds)
+def test_relight_on_the_cpu(shape, cell_px, seed):
+    arguments = noise(shape, seed), noise((shape[0], 2, 3, 4), seed).abs() + 0.5, cell_px, 2.0
+    assert_close(cpu.relight(*arguments), plain.relight(*arguments), atol=1e-4, rtol=1e-4)

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from synapse_detect import kernels
 from synapse_detect.kernels import devices, knn
 from synapse_detect.model import network
-from synapse_detect.stages import orient
+from synapse_detect.stages import focus, orient
 
 GPU = torch.device("cuda", 0)
 # These need a value or a size from the GPU, so the host waits for it.
@@ -123,5 +123,5 @@ def gpu(monkeypatch):
     monkeypatch.setattr(network, "GPU_BATCH_PIXELS", 1 << 16)
     with mode:
         yield mode
-    for remembered in (devices._worker_streams, orient._window, knn.search_name):
+    for remembered in (devices._worker_streams, orient._window, focus._tables, knn.search_name):
         remembered.cache_clear()

@@ -59,11 +59,9 @@ def test_the_page_and_the_tables_hold_the_figures(report, evaluation):
     text = " ".join(Page(report).text.split())
     headline = pd.read_csv(report.with_name("headline.csv")).squeeze()
     assert headline.to_dict() == pytest.approx(evaluation.headline, abs=1e-4)
-    assert (
-        "precision was {precision:.2f}, recall {recall:.2f}, F1 {f1:.2f}".format(**evaluation.headline)
-        in text
-    )
-    assert f"--k {evaluation.k} --threshold {evaluation.threshold}" in text
+    assert "{count_ratio:.2f} detections per mark".format(**evaluation.headline) in text
+    assert "F1 {f1:.2f} ({f1_low:.2f} to {f1_high:.2f})".format(**evaluation.headline) in text
+    assert f"should arrive near {evaluation.threshold}" in text
     assert all(words in text for words in ("more marks help", "shuffled labels", "features.kind = disk"))
     assert {case.facts["outcome"] for case in evaluation.gallery} == {"hit", "miss", "false"}
 
@@ -118,7 +116,7 @@ def command(tmp_path, monkeypatch):
 def test_the_command_writes_a_report_even_if_nothing_is_detected(command, run_cli, tmp_path):
     (tmp_path / "disks.toml").write_text(f"threshold = 1.0\n{DISKS}")
     code, out, _ = run_cli(*command, "-o", "out", "--k", "5,1", "--folds", 3)
-    assert code == 0 and "recall 0.00" in out and "report.html" in out
+    assert code == 0 and "Recall 0.00 (0.00 to 0.00)" in " ".join(out.split()) and "report.html" in out
     sweep = pd.read_csv("out/sweep.csv")
     assert list(sweep)[:5] == ["k", "precision", "recall", "f1", "ap"] and sweep["k"].tolist() == [1, 5]
     assert "nan" not in Page(tmp_path / "out/report.html").text.split()

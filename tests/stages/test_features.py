@@ -9,7 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from synapse_detect import kernels
-from synapse_detect.config import EncoderSettings, FeatureSettings
+from synapse_detect.config import EncoderSettings, FeatureSettings, LabelSettings
 from synapse_detect.model.encoder_training import LabelledPoints, train_encoder
 from synapse_detect.model.projection import Projection, logistic_regression
 from synapse_detect.model.resnet import Trunk, fold_resnet18
@@ -136,7 +136,11 @@ def test_the_encoder_learns_what_a_spot_is_and_where_its_centre_lies(device):
     )
     settings = EncoderSettings(patch_px=24, nm_per_px=NM_PER_PX, width=8, depth=3, steps=200)
     encoder = train_encoder(
-        scene_of(pixels), LabelledPoints(*(part[:300] for part in labelled)), settings, False, seed=0
+        scene_of(pixels),
+        LabelledPoints(*(part[:300] for part in labelled)),
+        settings,
+        LabelSettings(doubt_unmarked=False, dirt=False),
+        seed=0,
     )
 
     for views in (1, 8):

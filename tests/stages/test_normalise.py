@@ -22,9 +22,12 @@ def run(request, device, monkeypatch):
     if request.param == "plain":
         monkeypatch.setattr(kernels, "bodies_for", lambda device_type: kernels.plain)
 
-    def run(*layers, nm_per_px=9.0):
+    def run(*layers, nm_per_px=9.0, lighting="local"):
         stored = Layers(torch.from_numpy(np.stack(layers)).to(device), nm_per_px)
-        return [part.pixels.cpu().numpy() for part in normalise(stored, SETTINGS)]
+        return [
+            part.pixels.cpu().numpy()
+            for part in normalise(stored, SETTINGS.model_copy(update={"lighting": lighting}))
+        ]
 
     return run
 
@@ -57,9 +60,12 @@ def test_each_layer_gets_mean_0_and_deviation_1(run):
     assert error(result, np.stack([texture(0), texture(1)])) < 0.1
 
 
-def test_sloping_brightness_and_contrast_are_taken_out(run):
+@pytest.mark.parametrize(("lighting", "left"), [("plane", 0.1), ("local", 0.15)])
+def test_sloping_brightness_and_contrast_are_taken_out(run, lighting, left):
     y, x = np.indices(SHAPE) / np.array(SHAPE)[:, None, None]
-    assert error(run((texture() + 6) * (1 + 0.5 * y - 0.3 * x) + 4 * x)[0], texture()) < 0.1
+    assert (
+        error(run((texture() + 6) * (1 + 0.5 * y - 0.3 * x) + 4 * x, lighting=lighting)[0], texture()) < left
+    )
 
 
 @pytest.mark.parametrize("stuck", [0, 65535])
@@ -69,7 +75,7 @@ def test_stuck_pixels_do_not_set_the_contrast(run, stuck):
     layer[is_stuck] = stuck
     (result,), tissue = run(layer)
     assert error(result[~is_stuck], texture()[~is_stuck]) < 0.1
-    assert np.abs(result).max() == LIMIT
+    assert 0.9 * LIMIT < np.abs(result).max() <= LIMIT
     assert tissue.all()
 
 

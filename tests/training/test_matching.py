@@ -42,15 +42,18 @@ def test_average_precision_is_scikit_learns_less_the_marks_never_found(rows, nev
 
 def test_figures_at_one_threshold_and_at_one_for_each_detection():
     ranking = Ranking(np.array([0.9, 0.5, 0.5, 0.1]), np.array([True, False, True, True]), 4)
-    assert ranking.at(0.5) == pytest.approx({"precision": 2 / 3, "recall": 1 / 2, "f1": 4 / 7})
+    assert ranking.at(0.5) == pytest.approx(
+        {"count_ratio": 3 / 4, "precision": 2 / 3, "recall": 1 / 2, "f1": 4 / 7}
+    )
     assert ranking.at(np.array([0.5, 0.6, 0.5, 0])) == pytest.approx(
-        {"precision": 1, "recall": 3 / 4, "f1": 6 / 7}
+        {"count_ratio": 3 / 4, "precision": 1, "recall": 3 / 4, "f1": 6 / 7}
     )
 
 
-def test_the_best_threshold_lies_between_separated_classes():
-    ranking = Ranking(np.array([0.9, 0.8, 0.4, 0.3]), np.array([True, True, False, False]), 2)
-    assert 0.5 < ranking.best_threshold() < 0.7
+def test_a_weight_of_two_is_a_detection_listed_twice():
+    scores, is_hit = np.array([0.9, 0.7, 0.5, 0.7]), np.array([True, False, True, False])
+    twice, weighted = Ranking(scores, is_hit, 3), Ranking(scores[:3], is_hit[:3], 3, np.array([1, 2, 1]))
+    assert weighted.at(0.6) == twice.at(0.6) and weighted.average_precision() == twice.average_precision()
 
 
 def test_no_detections_score_zero():

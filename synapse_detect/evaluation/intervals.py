@@ -1,0 +1,40 @@
+"""Confidence intervals, by resampling the tissue.
+
+One synapse shows in several layers and files, and so does one mistake. The unit that is drawn is therefore a
+column of tissue, through all of them.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from synapse_detect.training.holdout import Judged
+from synapse_detect.training.ranking import Ranking
+
+# Narrower columns serve where the images are so small that there would be too few to draw from.
+COLUMNS_NM, LEAST_COLUMNS = (1000.0, 500.0, 250.0), 8
+RESAMPLES, CONFIDENCE = 1000, 0.95
+
+
+def interval(statistic: Callable[..., Sequence[float]], *tests: Sequence[Judged]) -> np.ndarray:
+    """(2, figures) the ends of each figure that `statistic` makes from one pooled ranking for each test.
+
+    The tests are of the same marks, and are resampled together.
+    """
+    marks_nm = np.concatenate([judged.marks_nm for judged in tests[0]])
+    places_nm = [marks_nm, *(np.concatenate([judged.places_nm for judged in test]) for test in tests)]
+    for column_nm in COLUMNS_NM:
+        columns, column_of = np.unique(np.concatenate(places_nm) // column_nm, axis=0, return_inverse=True)
+        if len(columns) >= LEAST_COLUMNS:
+            break
+    of_marks, *of_detections = np.split(column_of.ravel(), np.cumsum([len(part) for part in places_nm[:-1]]))
+    rankings = [Ranking.pooled([judged.ranking for judged in test]) for test in tests]
+    random, figures = np.random.default_rng(0), []
+    for _ in range(RESAMPLES):
+        times = np.bincount(random.integers(len(columns), size=len(columns)), minlength=len(columns))
+        if marks := int(times[of_marks].sum()):
+            drawn = zip(rankings, of_detections, strict=True)
+            figures.append(
+                statistic(*(r._replace(marks=marks, weights=r.weights * times[at]) for r, at in drawn))
+            )
+    return np.quantile(figures, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)

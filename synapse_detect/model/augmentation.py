@@ -1,0 +1,51 @@
+"""Change patches as another microscope would, and draw on them what is never a synapse."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from synapse_detect.stages.layers import Scene
+
+BLUR_NM = 11.0
+# Standard deviations of each change. Noise is per nanometre of pixel, as it averages out in larger ones.
+FOCUS, TAIL, GAIN, GAMMA, OFFSET, NOISE_NM = 0.5, 0.25, 0.12, 0.04, 0.12, 2.0
+
+
+def reimaged(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tensor:
+    """(m, size, size) normalised patches, each with another focus, grey curve, gain, offset and noise."""
+    draws = torch.randn(6, len(patches), 1, 1, generator=random, device=patches.device)
+    focus, noise, gamma, tail, gain, offset = draws
+    span = torch.arange(patches.shape[1], device=patches.device) / max(BLUR_NM / nm_per_px, 0.6)
+    blur = (-0.5 * (span[:, None] - span) ** 2).softmax(1)
+    patches = patches.lerp(blur @ patches @ blur.T, (focus * FOCUS).clamp(max=1))
+    # A gamma acts most on the darkest greys, which are the synapses' own.
+    patches = patches + tail * TAIL * (patches + 1).clamp(-2, 0)
+    patches = patches * ((gain * GAIN).exp() + gamma * GAMMA * patches) + offset * OFFSET
+    grain = torch.randn(patches.shape, generator=random, device=patches.device)
+    return patches.addcmul_(grain, noise.clamp(min=0) * (NOISE_NM / nm_per_px))
+
+
+def soiled(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tensor:
+    """Each with a dark speck near its middle, or a dark band across it, as of dirt, a fold or myelin."""
+    draws = torch.rand(9, len(patches), 1, 1, generator=random, device=patches.device)
+    size, stretch, shift_y, shift_x, kind, darkness, texture, softness, bend = draws
+    span_nm = (torch.arange(patches.shape[1], device=patches.device) - (patches.shape[1] - 1) / 2) * nm_per_px
+    y, x = span_nm[:, None] + 60 * (shift_y - 0.5), span_nm + 60 * (shift_x - 0.5)
+    into_speck_nm = 30 + 140 * size - torch.hypot(y * (1 + 0.5 * stretch), x)
+    into_band_nm = 30 + 70 * size - (y + (bend - 0.5) / 350 * x**2).abs()
+    cover = (into_speck_nm.where(kind < 0.5, into_band_nm) / (3 + 7 * softness)).sigmoid()
+    # Most specks are about as dark as a synapse. A band as pale as that could be a long one.
+    grey = -2.0 - 3 * darkness**3 - 0.4 * (kind >= 0.5)
+    return patches.lerp(0.3 * texture * patches + grey, cover)
+
+
+class Soiled(NamedTuple):
+    """Gives patches as a scene does. The same points get the same dirt in every call."""
+
+    scene: Scene
+    seed: int
+
+    def patches(self, points_nm: Tensor, size_px: int, nm_per_px: float, turns: Tensor) -> Tensor:
+        random = torch.Generator(points_nm.device).manual_seed(self.seed)
+        return soiled(self.scene.patches(points_nm, size_px, nm_per_px, turns), nm_per_px, random)

@@ -1,0 +1,65 @@
+"""A changed image, once normalised, is the plain one again."""
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import conditions
+from synapse_detect import Settings, Stages
+from synapse_detect.stages.chain import make_scene
+from synapse_detect.stages.layers import Layers
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+from synapse_detect.training.appearance import with_appearance
+
+PLAIN = synthetic_tissue(3, 600, 600)[0].astype(np.float32)
+
+
+@pytest.fixture
+def look(device):
+    def read(greys, settings):
+        return make_scene(
+            Layers(torch.from_numpy(greys).float().to(device), PIXEL_SIZE_NM), settings, Stages()
+        )
+
+    trained = with_appearance(Settings(), [PLAIN], read, device)
+    return lambda layers, **changes: read(layers, trained.changed({"normalise": changes}))
+
+
+def error(one, other):
+    return float((one.coarse.pixels - other.coarse.pixels)[:, 10:-10, 10:-10].std())
+
+
+@pytest.mark.parametrize(
+    ("name", "without"),
+    [
+        ("Blur of 10 nm", {"spectrum": []}),
+        ("Sharpened", {"spectrum": []}),
+        ("Gamma 1.6", {"greys": []}),
+        ("Inverted", {"ridges": 0}),
+        ("Corners at 60% of the light", {"lighting": "plane"}),
+    ],
+)
+def test_each_step_undoes_its_change(look, name, without):
+    changed = conditions.IMAGING[name](PLAIN, PIXEL_SIZE_NM, None)
+    assert error(look(changed), look(PLAIN)) < 0.6 * error(look(changed, **without), look(PLAIN, **without))
+
+
+def test_only_the_inverted_layers_are_said_to_be(look):
+    with_bodies = conditions.cell_bodies(PLAIN[0], PIXEL_SIZE_NM, np.random.default_rng(0)).pixels[None]
+    scene = look(np.concatenate([PLAIN, 255 - PLAIN, with_bodies, 255 - with_bodies, 0 * PLAIN]))
+    assert scene.is_inverted.tolist() == [False, True, False, True, False]
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda layer: 0.3 * layer, lambda layer: 0.3 * layer + 150], ids=["fold", "pale"]
+)
+def test_an_inverted_image_has_the_same_tissue(look, spoil):
+    layers = PLAIN.copy()
+    layers[0, 200:330] = spoil(layers[0, 200:330])
+    assert (look(layers).tissue.pixels == look(255 - layers).tissue.pixels).float().mean() > 0.99
+
+
+def test_a_sliver_is_no_tissue(look):
+    layers = np.full_like(PLAIN, np.nan)
+    layers[0, 100:125] = PLAIN[0, 100:125]
+    assert not look(layers).tissue.pixels.any()
