@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= build/lowest
 
-.PHONY: install demo test test-lowest lint bench accuracy gpu-check
+.PHONY: install demo test test-lowest lint bench accuracy robustness gpu-check
 
 install: .venv/installed
 
@@ -35,6 +35,10 @@ bench: install
 
 accuracy: install
 	$(BIN)/python -m benchmarks.accuracy
+
+robustness: install
+	$(BIN)/python -m benchmarks.robustness
+	$(BIN)/python -m benchmarks.marked_area
 
 # Uses the environment as it is, because GPU machines are often offline.
 gpu-check:
