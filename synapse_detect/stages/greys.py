@@ -10,7 +10,7 @@ from synapse_detect.stages.layers import LIMIT
 from synapse_detect.stages.lighting import quantiles
 
 # Layers of one tissue differ by this much, and are left alone.
-NATURAL_BEND, NATURAL_SKEW = 0.06, 0.08
+NATURAL_BEND, NATURAL_SKEW = 0.12, 0.08
 MAX_BEND, MAX_SKEW_CHANGE = 0.65, 0.2
 # The parabola goes on straight from this far beyond black and white, so that it never turns back.
 BENT_BEYOND = 0.25
