@@ -43,8 +43,7 @@ class Case:
         points = read_marks(trial.truth, trial.images).points
         self.marks = points.assign(z=points["image"] + points["z"], image="0")[["image", "z", "y", "x"]]
         self.peer = trial.unet(keep) if tool == "U-Net" else None
-        # The U-Net has no threshold of its own. It gets the one at which its count is right, which flatters
-        # it.
+        # The U-Net has no threshold. It gets the one at which its count is right, which flatters it.
         self.threshold = (
             self.scored(self.layers)["score"].nlargest(len(points)).min()
             if self.peer
@@ -120,9 +119,7 @@ def imaging(case):
 
 
 def surroundings(case):
-    """In a mosaic: the change of recall in untouched tissue, the area over the truth, and detections gained
-    on it.
-    """
+    """In a mosaic: detections on the thing, the change of recall beside it, and the area over the truth."""
     layer, marks = case.mosaic()
     before = case.detect(layer[None])
     for name, spoil in conditions.SURROUNDINGS.items():

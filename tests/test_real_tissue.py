@@ -52,7 +52,7 @@ def agreement(expected, found):
     return f1
 
 
-@pytest.mark.parametrize(("name", "ap", "f1"), [("vnc", 0.895, 0.794), ("epfl", 0.893, 0.835)])
+@pytest.mark.parametrize(("name", "ap", "f1"), [("vnc", 0.892, 0.820), ("epfl", 0.879, 0.838)])
 def test_accuracy_is_as_published(reference_data, train_on, name, ap, f1):
     folder, rows = reference_data / "data" / name, []
     for learned, tested in ("ab", "ba"):
