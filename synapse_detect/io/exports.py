@@ -1,19 +1,22 @@
 """Detections as files that napari, ImageJ and webKnossos open on top of the image."""
 
+from __future__ import annotations
+
 import hashlib
 import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 from xml.etree import ElementTree
-
-import pandas as pd
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import PathLike, atomic_path, write_table
 from synapse_detect.io.images import Image
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 POINTS_PER_ROI = 30_000  # older readers take the count for a signed 16-bit number
 MAX_NAME_BYTES = 240  # file systems allow 255, and a suffix follows

@@ -12,6 +12,8 @@ from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 from synapse_detect.training.appearance import with_appearance
 
 PLAIN = synthetic_tissue(3, 600, 600)[0].astype(np.float32)
+# Synthetic tissue spans few greys, so a milder gamma bends it no more than real layers differ.
+CHANGES = conditions.IMAGING | {"Gamma 2.5": lambda x, nm, random: 255 * (x / 255) ** 2.5}
 
 
 @pytest.fixture
@@ -34,13 +36,13 @@ def error(one, other):
     [
         ("Blur of 10 nm", {"spectrum": []}),
         ("Sharpened", {"spectrum": []}),
-        ("Gamma 1.6", {"greys": []}),
+        ("Gamma 2.5", {"greys": []}),
         ("Inverted", {"ridges": 0}),
         ("Corners at 60% of the light", {"lighting": "plane"}),
     ],
 )
 def test_each_step_undoes_its_change(look, name, without):
-    changed = conditions.IMAGING[name](PLAIN, PIXEL_SIZE_NM, None)
+    changed = CHANGES[name](PLAIN, PIXEL_SIZE_NM, None)
     assert error(look(changed), look(PLAIN)) < 0.6 * error(look(changed, **without), look(PLAIN, **without))
 
 

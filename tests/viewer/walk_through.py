@@ -73,9 +73,11 @@ def first_visit():
     wrong = user.drawn("detections")[0]
     user.click(*wrong + 3)
     assert panel.current == (0, 0, *wrong) and len(panel.gallery.cards) == 6
-    examples = len(user.review.detector.model.examples.is_synapse)
+    before = user.review.detector.model.origins
     panel.gallery.cards[-1].findChildren(QPushButton)[1].click()
-    assert len(user.review.detector.model.examples.is_synapse) == examples - 1
+    # An example with drawn dirt leaves together with the clean one from the same point.
+    after = user.review.detector.model.origins
+    assert len(after.drop_duplicates()) == len(before.drop_duplicates()) - 1
 
     user.key("n")
     assert saved("background")[["z", "y", "x"]].to_numpy().tolist() == [[0, *wrong]]

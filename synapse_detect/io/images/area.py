@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-import pandas as pd
 
 from synapse_detect.geometry.coordinates import px_to_index
 
@@ -49,6 +48,8 @@ class Area:
     def are_within(self, layers: np.ndarray, yx_px: np.ndarray) -> np.ndarray:
         """(n,) layers and (n, 2) points in the image -> (n,) whether `within` holds each."""
         pixels, found = px_to_index(yx_px), np.zeros(len(layers), bool)
+        import pandas as pd  # slow to load, and opening an image does not need it
+
         windows = pd.DataFrame(pixels // LOOKUP_SIDE_PX).assign(z=layers).groupby(["z", 0, 1])
         for members in windows.indices.values():
             low, high = pixels[members].min(0), pixels[members].max(0) + 1
