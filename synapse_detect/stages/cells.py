@@ -1,4 +1,4 @@
-"""The grey and the contrast of small squares: what finding tissue and evening out the light both go by."""
+"""The grey and the contrast of small squares, by which tissue is found, and sums over maps of squares."""
 
 from typing import NamedTuple
 
