@@ -33,6 +33,7 @@ class Trial:
         self.train_marks = pd.read_csv(folder / f"{train_half}.csv")
         self.truth, self.masks = folder / f"{test_half}.csv", folder / f"{test_half}-masks"
         self.size_nm = self.images[0].pixel_size_nm
+        self.weight = len(pd.read_csv(self.truth))
         self.random = np.random.default_rng(seed)
 
     def fit(self, settings, marks=None):
@@ -55,16 +56,15 @@ class Trial:
         kept = keep / f"{self.label}.pt" if keep else None
         if kept and kept.exists():
             return UNet(choose_device(), torch.load(kept))
-        peer = UNet(choose_device()).fit(
-            self.train_images, read_marks(self.train_marks, self.train_images), self.seed
-        )
+        marks = read_marks(self.train_marks, self.train_images)
+        peer = UNet(choose_device()).fit(self.train_images, marks, self.seed)
         if kept:
             torch.save(peer.network.state_dict(), kept)
         return peer
 
     def records(self, rows):
         """Named rows of figures -> what `summarise` takes."""
-        place = {"set": self.name, "seed": self.seed, "marks": len(pd.read_csv(self.truth))}
+        place = {"set": self.name, "seed": self.seed, "marks": self.weight}
         return [
             place | {"row": row, "figure": key, "value": figures[key]}
             for row, figures in rows
@@ -159,7 +159,7 @@ def summarise(records):
     seeds = (sums["value"] / sums["marks"]).groupby(["row", "figure", "set"], sort=False)
     cells = seeds.apply(lambda v: f"{v.mean():.3f}" + f" ± {np.ptp(v) / 2:.3f}" * (len(v) > 1))
     columns = dict.fromkeys(
-        (figure, name) for name in SETS for _, figure, other in cells.index if other == name
+        (figure, name) for name in table["set"].unique() for _, figure, other in cells.index if other == name
     )
     return [
         {"": row} | {f"{name} {figure}": cells.get((row, figure, name), "") for figure, name in columns}

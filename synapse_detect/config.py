@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -18,9 +18,10 @@ PLAUSIBLE = {
     "keypoints.first_sigma_nm": (1, 200),
     "converge.radius_nm": (1, 1000),
     "cluster.distance_nm": (1, 1000),
-    "blocks.side_nm": (1000, 50_000),
+    "*blocks.side_nm": (1000, 50_000),
     "*_nm": (1, 5000),
     "*.encoder.steps": (1, 100_000),
+    "*.voter.steps": (1, 100_000),
     "*steps": (1, 1000),
     "*.seed": (0, 2**32 - 1),
 }
@@ -160,7 +161,44 @@ class BlockSettings(Frozen):
     margin_nm: float = Field(450.0, ge=0, description="Context around a block")
 
 
+CubeSide = Annotated[int, Field(ge=12, le=64, multiple_of=4)]
+CubeStep = Annotated[float, Field(ge=1, le=100)]
+
+
+class VoterSettings(Frozen):
+    cube_px: tuple[Annotated[int, Field(ge=6, le=64, multiple_of=2)], CubeSide, CubeSide] = Field(
+        (10, 20, 16), description="Sides of the cube: along the cleft, across it, and along it in the section"
+    )
+    nm_per_px: tuple[CubeStep, CubeStep, CubeStep] = Field((30.0, 20.0, 24.0), description="Its scales")
+    width: int = Field(16, ge=1, le=256, description="Channels of the first convolution; the rest have twice")
+    steps: int = Field(1600, ge=1, description="Training steps of 32 cubes")
+    views: int = Field(4, ge=1, le=8, description="Mirrors that are averaged")
+
+
+class WholeSettings(Frozen):
+    """For one mark on each synapse. These take the place of their namesakes, and measure in 3D."""
+
+    search_nm: float = Field(65.0, gt=0, description="Most depth between the layers that are searched")
+    synapse_within_nm: float = Field(150.0, ge=0, description="Candidates this near a mark are synapses")
+    background_beyond_nm: float = Field(
+        350.0, ge=0, description="Candidates this far from all, and off their clefts, are background"
+    )
+    passed_share: float = Field(0.2, gt=0, le=1, description="Of the candidates, what the first pass passes")
+    voter: VoterSettings = VoterSettings()
+    least_votes: float = Field(0.15, gt=0, description="A site with fewer is dropped")
+    feature_layers: int = Field(5, ge=1, le=15, description="Layers over which features are averaged")
+    feature_step_nm: float = Field(30.0, gt=0, description="Depth between them")
+    same_within_nm: float = Field(150.0, ge=0, description="A weaker synapse this near is the same one")
+    distinct_beyond_nm: float = Field(450.0, gt=0, description="One this far keeps its whole score")
+    blocks: BlockSettings = BlockSettings(side_nm=7000.0, margin_nm=600.0)
+    block_depth_nm: float = Field(4000.0, ge=500, description="Largest depth of a block")
+    threshold_folds: int = Field(3, ge=2, le=20, description="Folds on which the threshold is tuned")
+
+
 class Settings(Frozen):
+    marking: Literal["profiles", "synapses"] | None = Field(
+        None, description="What one mark stands for; unset, it is recognised from the marks"
+    )
     tissue: TissueSettings = TissueSettings()
     normalise: NormaliseSettings = NormaliseSettings()
     smooth: SmoothSettings = SmoothSettings()
@@ -174,9 +212,19 @@ class Settings(Frozen):
     classify: ClassifySettings = ClassifySettings()
     select: SelectSettings = SelectSettings()
     blocks: BlockSettings = BlockSettings()
+    whole: WholeSettings = WholeSettings()
     threshold: float | None = Field(None, ge=0, le=1, description="Least accepted score; unset, it is tuned")
     threshold_folds: int = Field(5, ge=2, le=20, description="Folds on which the threshold is tuned")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds all training")
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether whole synapses are the unit, and not profiles."""
+        return self.marking == "synapses"
+
+    @property
+    def grid(self) -> BlockSettings:
+        return self.whole.blocks if self.is_whole else self.blocks
 
     def changed(self, changes: dict[str, Any], source: str = "settings") -> "Settings":
         """A copy with nested `changes`, as in `{"classify": {"k": 5}}`. None leaves a value as it is."""
@@ -189,7 +237,7 @@ class Settings(Frozen):
             raise InputError(f"{source}: {name}: {cause}; see docs/settings.md") from None
         for name, value in _flat(settings.model_dump()):
             span = next((span for pattern, span in PLAUSIBLE.items() if fnmatchcase(name, pattern)), None)
-            if span and value and not span[0] <= value <= span[1]:
+            if span and value and not isinstance(value, tuple) and not span[0] <= value <= span[1]:
                 raise InputError(
                     f"{source}: {name} is {value}, which is implausible; give {span[0]:,} to {span[1]:,}"
                 )
@@ -235,8 +283,12 @@ def _merge(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
-    "fast": {"first_pass": {"passed": 4, "described": 0}},
+    "fast": {
+        "first_pass": {"passed": 4, "described": 0},
+        "whole": {"passed_share": 0.12, "voter": {"views": 2}, "least_votes": 0.4, "feature_layers": 3},
+    },
     "classic": {
+        "marking": "profiles",
         "smooth": {"nm_per_px": 9},
         "converge": {"towards": "dark"},
         "cluster": {"method": "farthest-point"},

@@ -13,10 +13,19 @@ import torch
 
 from synapse_detect import __version__
 from synapse_detect.config import Settings
-from synapse_detect.detection.profiles import detections_table, select_layers, whole_layers
-from synapse_detect.detection.tiles import ScoredBlock, Unreadable, batch_pixels, plan_tiles, score_tile
+from synapse_detect.detection.candidates import ScoredBlock
+from synapse_detect.detection.profiles import detections_table, layer_by_layer, select_layers, whole_layers
+from synapse_detect.detection.synapses import Found, find_synapses, synapses_table
+from synapse_detect.detection.tiles import (
+    Unreadable,
+    batch_pixels,
+    depth_problem,
+    plan_tiles,
+    score_tile,
+    tiles_of,
+)
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import Block
+from synapse_detect.geometry.blocks import Block, is_volume
 from synapse_detect.io.files import PathLike, reading
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.model_file import checksum, read_model_file, write_model_file
@@ -75,8 +84,9 @@ class Detector:
 
         device = choose_device(device)
         opened = open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack))
-        marks = read_marks(marks, opened, mark_options)
-        data = prepare(opened, marks, settings or Settings(), stages, weights, device, progress)
+        settings = settings or Settings()
+        marks = read_marks(marks, opened, mark_options.or_marking(settings.marking))
+        data = prepare(opened, marks, settings, stages, weights, device, progress)
         return cls(*train(data, progress))
 
     def detect(
@@ -100,8 +110,47 @@ class Detector:
             within: Count only what lies here: masks, ROIs or tables of regions, as files, folders or arrays.
             exclude: The same for what is neither searched nor counted.
         """
+        options = ImageOptions(pixel_size_nm, section_thickness_nm, stack)
+        opened, found = self._find(images, threshold, options, within, exclude, tile_size_px, progress)
+        parts = [layer.profiles[~layer.profiles["is_outside"]] for layer in found]
+        return detections_table(self.model, opened, [layer.layer for layer in found], parts)
+
+    def detect_synapses(
+        self,
+        images: Any,
+        threshold: float | None = None,
+        *,
+        pixel_size_nm: float | None = None,
+        section_thickness_nm: float | None = None,
+        stack: bool = False,
+        within: Any = None,
+        exclude: Any = None,
+        tile_size_px: int | None = None,
+        progress: Progress = silent,
+    ) -> pd.DataFrame:
+        """One row per whole synapse in stacks. Its `id` is the `synapse` of its profiles in `detect`."""
+        options = ImageOptions(pixel_size_nm, section_thickness_nm, stack)
+        images = open_images(images, options)
+        if flat := [image.name for image in images if not is_volume(image)]:
+            raise InputError(
+                f"{flat[0]}: whole synapses need a stack; give section_thickness_nm and stack as needed"
+            )
+        opened, found = self._find(images, threshold, ImageOptions(), within, exclude, tile_size_px, progress)
+        owners = [opened[layer.layer.image] for layer in found]
+        return synapses_table(self.model, owners, [layer.synapses for layer in found])
+
+    def _find(
+        self,
+        images: Any,
+        threshold: float | None,
+        options: ImageOptions,
+        within: Any,
+        exclude: Any,
+        tile_size_px: int | None,
+        progress: Progress,
+    ) -> tuple[Sequence[Image], list[Found]]:
         threshold = self.threshold_or(threshold)
-        opened = open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack))
+        opened = open_images(images, options)
         if within is not None or exclude is not None:
             from synapse_detect.io.areas import with_areas
 
@@ -114,13 +163,11 @@ class Detector:
             return scored
 
         blocks = map(noted, self.score(opened, tile_size_px, progress))
-        layers = [
-            layer._replace(candidates=layer.candidates[~layer.candidates["is_outside"]])
-            for layer in select_layers(self.model, opened, whole_layers(blocks))
-        ]
+        layers = select_layers(self.model, opened, whole_layers(blocks))
+        found = list(find_synapses(self.model, opened, layers, threshold, threshold or self.threshold))
         if inverted:
-            warnings.warn(inversion_notice([opened[index].name for index in sorted(inverted)]), stacklevel=2)
-        return detections_table(self.model, opened, layers, threshold)
+            warnings.warn(inversion_notice([opened[index].name for index in sorted(inverted)]), stacklevel=3)
+        return opened, found
 
     def score(
         self,
@@ -130,19 +177,25 @@ class Detector:
         keep_vectors: bool = False,
         blocks: Sequence[Block] = (),
     ) -> Iterator[ScoredBlock]:
-        """The scored candidates of `blocks`, by default of all, before selection."""
-        tiles = plan_tiles(images, self.settings.blocks, tile_size_px, batch_pixels(self.device))
-        done, total = 0, sum(math.prod(image.shape) for image in images)
+        """The scored candidates of `blocks`, by default of all, before selection. Layer by layer."""
+        for problem in filter(None, (depth_problem(image, self.settings) for image in images)):
+            raise InputError(problem)
+        tiles = plan_tiles(images, self.settings, tile_size_px, batch_pixels(self.device))
+        total = sum(math.prod(image.shape) for image in images)
         if blocks:
-            tiles, total = ((block,) for block in blocks), sum(block.core_pixels for block in blocks)
-        work = partial(score_tile, self.model, images, keep_vectors=keep_vectors)
-        for results in map_in_order(work, tiles, self.device):
-            for result in results:
-                if isinstance(result, Unreadable):
-                    raise InputError(result.message)
-                done += result.block.core_pixels
-                yield result
-            progress("Detecting", done, total)
+            tiles, total = tiles_of(images, blocks, self.settings), sum(block.core_pixels for block in blocks)
+
+        def checked() -> Iterator[list[ScoredBlock]]:
+            work, done = partial(score_tile, self.model, images, keep_vectors=keep_vectors), 0
+            for results in map_in_order(work, tiles, self.device):
+                for failure in (result for result in results if isinstance(result, Unreadable)):
+                    raise InputError(failure.message)
+                scored = [result for result in results if isinstance(result, ScoredBlock)]
+                done += sum(result.block.core_pixels for result in scored)
+                yield scored
+                progress("Detecting", done, total)
+
+        yield from layer_by_layer(checked())
 
     def threshold_or(self, threshold: float | None) -> float:
         if threshold is not None and not 0 <= threshold <= 1:

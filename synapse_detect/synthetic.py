@@ -2,12 +2,13 @@
 
 import cv2
 import numpy as np
-from scipy.spatial import Voronoi
+from scipy.spatial import KDTree, Voronoi
 
 PIXEL_SIZE_NM = 9.0
 CELL_PX = 70
 SYNAPSE_SPACING_PX = 75
 CYTOPLASM, ORGANELLE, MEMBRANE, DENSITY = 180, 120, 95, 40
+CELLS_PER_UM3, WHOLE_SPACING_NM, DENSITY_RADIUS_NM = 6, 800, 170
 
 
 def synthetic_tissue(
@@ -53,3 +54,38 @@ def synthetic_tissue(
     ]
     marks = [(z, y, x) for z in range(layers) for x, y in synapses]
     return np.clip(stack, 0, 255).astype(np.uint8), np.array(marks).reshape(-1, 3)
+
+
+def synthetic_volume(
+    seed: int = 0,
+    size_nm: tuple[float, float, float] = (2400, 3600, 3600),
+    pixel_size_nm: float = 24.0,
+    section_thickness_nm: float = 40.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """(layers, height, width) uint8, and the (n, 3) z, y, x of its synapses, which are discs at any tilt.
+
+    A seed gives the same tissue at every voxel size.
+    """
+    random, size = np.random.default_rng(seed), np.array(size_nm)
+    cells = random.uniform(-500, size + 500, (round(np.prod(size / 1e3 + 1) * CELLS_PER_UM3), 3))
+    tree, centres = KDTree(cells), np.empty((0, 3))
+    for pair in random.permutation(sorted(tree.query_pairs(900))):
+        centre = cells[pair].mean(0)
+        gaps_nm, nearest = tree.query(centre, 3)
+        is_on_wall = set(nearest[:2]) == set(pair) and gaps_nm[2] > gaps_nm[1] + 80
+        is_clear = (np.linalg.norm(centres - centre, axis=1) > WHOLE_SPACING_NM).all()
+        if is_on_wall and is_clear and ((centre > 0) & (centre < size)).all():
+            centres = np.vstack([centres, centre])
+
+    voxel_nm = np.array([section_thickness_nm, pixel_size_nm, pixel_size_nm])
+    shape = (size / voxel_nm).round().astype(int)
+    places = (np.indices(shape).reshape(3, -1).T + 0.5) * voxel_nm
+    gaps_nm, nearest = tree.query(places, 2)
+    apart_nm = np.linalg.norm(cells[nearest[:, 0]] - cells[nearest[:, 1]], axis=1)
+    to_wall_nm = np.diff(gaps_nm**2)[:, 0] / (2 * apart_nm)
+    is_dense = KDTree(centres).query(places, distance_upper_bound=DENSITY_RADIUS_NM)[0] < np.inf
+    wall = np.exp(-0.5 * (to_wall_nm / np.where(is_dense, 30, 15)) ** 2)
+    greys = CYTOPLASM + wall * (np.where(is_dense, DENSITY, MEMBRANE) - CYTOPLASM)
+    stack = [cv2.GaussianBlur(layer, (0, 0), 0.6) for layer in random.normal(greys, 18).reshape(shape)]
+    marks = (centres / voxel_nm - 0.5).round().clip(0, shape - 1)
+    return np.clip(stack, 0, 255).astype(np.uint8), marks

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from synapse_detect import Detector, Settings
 from synapse_detect.cli import main
-from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue, synthetic_volume
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -66,3 +66,18 @@ def run_cli(monkeypatch, capsys):
         return (1, out, f"{err}{code}\n") if isinstance(code, str) else (code or 0, out, err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def whole_settings(quick_settings):
+    """For whole synapses. The blocks are small, so that a small volume has several along each axis."""
+    voter = {"cube_px": (6, 12, 12), "nm_per_px": (48, 30, 32), "width": 8, "steps": 160, "views": 2}
+    whole = {"voter": voter, "blocks": {"side_nm": 2000}, "block_depth_nm": 1300, "threshold_folds": 2}
+    return quick_settings.changed({"whole": whole})
+
+
+@pytest.fixture(scope="session")
+def whole_detector(whole_settings):
+    """Trained on a synthetic volume with one mark for each synapse."""
+    scale = {"pixel_size_nm": 24, "section_thickness_nm": 40}
+    return Detector.fit(*synthetic_volume(0), whole_settings, device="cpu", **scale)

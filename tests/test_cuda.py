@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.agreement import MIN_AGREEMENT, agreement
 from synapse_detect import Detector, kernels
-from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue, synthetic_volume
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -52,3 +52,13 @@ def test_a_model_trained_on_the_gpu_finds_synapses_on_either_device(quick_settin
         found = model.detect(image, pixel_size_nm=PIXEL_SIZE_NM)[["y", "x"]].to_numpy()
         gaps_px = np.linalg.norm(found[:, None] - marks[:, 1:], axis=2)
         assert (gaps_px.min(0) < 20).mean() > 0.7 and (gaps_px.min(1) < 20).mean() > 0.7
+
+
+def test_whole_synapses_are_learned_on_the_gpu_and_found_alike_on_either_device(whole_settings):
+    scale = {"pixel_size_nm": 24, "section_thickness_nm": 40}
+    trained = Detector.fit(*synthetic_volume(0), whole_settings, device="cuda", **scale)
+    volume, marks = synthetic_volume(1)
+    for model in (trained, trained.to("cpu")):
+        found = model.detect_synapses(volume, **scale)[["z", "y", "x"]].to_numpy()
+        gaps_nm = np.linalg.norm((found[:, None] - marks) * (40, 24, 24), axis=2)
+        assert (gaps_nm.min(0) < 300).mean() > 0.8 and (gaps_nm.min(1) < 300).mean() > 0.8

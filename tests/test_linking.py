@@ -1,4 +1,6 @@
 import math
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -6,18 +8,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from synapse_detect import ImageOptions, Settings, open_images
+from synapse_detect.detection import synapses as streaming
+from synapse_detect.detection.candidates import CANDIDATE
 from synapse_detect.detection.linking import (
     PROFILE,
     SYNAPSE,
     Disector,
     describe_synapses,
     link_profiles,
-    link_so_far,
 )
+from synapse_detect.detection.profiles import ScoredLayer
 
 
 def profiles(*rows):
-    return np.array([(*row, 0.5)[:4] for row in rows], PROFILE)
+    """Of layer, y_nm, x_nm and a score. Ids count from 1, and each resembles the example of its id."""
+    rows = [(*row, 0.5)[:4] for row in rows]
+    return np.array([(*row[1:], row[0], id, id) for id, row in enumerate(rows, start=1)], PROFILE)
 
 
 @pytest.mark.parametrize(
@@ -54,26 +61,36 @@ def test_synapses_that_touch_at_one_end_stay_two():
 def test_a_perforated_synapse_is_one():
     table = profiles((0, 0, 0, 0.6), (1, 0, -150, 0.9), (1, 0, 150, 0.7), (3, 80, 0, 0.6))
     (synapse,) = describe_synapses(table, link_profiles(table, 50), 50)
-    assert synapse.tolist() == pytest.approx((1.25, 20, 0, 0.9, 0, 3, 4, 200, math.hypot(300, 80)))
+    assert synapse.tolist() == pytest.approx((1.25, 20, 0, 0.9, 0, 3, 4, 1, 2, 200, math.hypot(300, 80)))
 
 
 def test_no_profiles():
-    assert [len(part) for part in link_so_far(profiles(), 50, 0)] == [0, 0]
+    assert len(describe_synapses(profiles(), link_profiles(profiles(), 50), 50)) == 0
 
 
-@given(st.integers(0, 1000), st.integers(1, 6), st.sampled_from([20, 50, 200]))
-def test_linking_in_pieces_equals_linking_at_once(seed, layers_at_once, thickness_nm):
+@given(st.integers(0, 1000), st.integers(1, 30), st.sampled_from([20, 50, 200]))
+def test_linking_in_pieces_equals_linking_at_once(seed, rows_at_once, thickness_nm):
     random = np.random.default_rng(seed)
-    table = profiles(
-        *zip(np.sort(random.integers(0, 20, 80)), *random.uniform(0, 1500, (2, 80)), strict=True)
-    )
-    found, others = [], profiles()
-    for start in range(0, 20, layers_at_once):
-        new = table[table["layer"] // layers_at_once == start // layers_at_once]
-        ended, others = link_so_far(np.concatenate([others, new]), thickness_nm, start + layers_at_once)
-        found += ended.tolist()
-    found += link_so_far(others, thickness_nm, math.inf)[0].tolist()
-    assert sorted(found) == sorted(link_so_far(table, thickness_nm, math.inf)[0].tolist())
+    candidates, z = np.zeros(80, CANDIDATE), np.sort(random.integers(0, 20, 80))
+    candidates["id"], candidates["final_score"] = np.arange(1, 81), random.random(80)
+    candidates["corner_nm"] = random.uniform(0, 1500, (80, 2))
+    images = open_images(np.zeros((20, 150, 150), np.uint8), ImageOptions(10, thickness_nm))
+    layers = [ScoredLayer(0, at, candidates[z == at], 1.0) for at in range(20)]
+
+    def link(threshold=0):
+        found = list(
+            streaming.find_synapses(SimpleNamespace(settings=Settings()), images, layers, threshold, 0.3)
+        )
+        assert [part.layer.z for part in found] == list(range(20))
+        listed, synapses = (np.concatenate([part[at] for part in found]) for at in (1, 2))
+        return dict(listed[["id", "synapse"]].tolist()), set(synapses.tolist())
+
+    owners, synapses = link()
+    with mock.patch.object(streaming, "PROFILES_PER_LINKING", rows_at_once):
+        assert link() == (owners, synapses)
+    assert sum(row[SYNAPSE.names.index("profiles")] for row in synapses) == len(owners) == 80
+    assert {row[SYNAPSE.names.index("id")] for row in synapses} == set(owners.values())
+    assert link(0.3)[1] == {row for row in synapses if row[SYNAPSE.names.index("score")] >= 0.3}
 
 
 def test_the_count_is_unbiased_where_counting_all_is_not():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from synapse_detect import Detector, InputError, Settings, evaluate, score_detections
-from synapse_detect.geometry.blocks import image_tiles
+from synapse_detect.geometry.slabs import image_tiles
 
 PIXELS, MARKS = np.zeros((2, 50, 50), np.uint8), np.array([[0, 5, 5]])
 
@@ -59,5 +59,5 @@ def test_an_endless_evaluation_is_refused(option):
 
 def test_a_huge_tile_size_does_not_read_a_whole_mosaic():
     mosaic = SimpleNamespace(shape=(1, 200_000, 200_000), pixel_size_nm=4)
-    tile = next(image_tiles(mosaic, 0, Settings().blocks, 10**6))
+    tile = next(image_tiles(mosaic, 0, Settings(), 10**6))
     assert sum(block.core_pixels for block in tile) < 300e6

@@ -14,9 +14,9 @@ SUPPRESSION_NM = 120
 LOWEST_PEAK = 0.01
 
 
-def working_layer(image, z):
-    """Layer `z`, standardised, at about 9 nm per pixel."""
-    size = [round(side * image.pixel_size_nm / WORKING_NM) for side in image.shape[:0:-1]]
+def working_layer(image, z, nm_per_px=WORKING_NM):
+    """Layer `z`, standardised, at about `nm_per_px`."""
+    size = [round(side * image.pixel_size_nm / nm_per_px) for side in image.shape[:0:-1]]
     small = cv2.resize(image.read(z), size, interpolation=cv2.INTER_AREA).astype(np.float32)
     mean, deviation = cv2.meanStdDev(small)
     return (small - mean.item()) / (deviation.item() + 1e-6)

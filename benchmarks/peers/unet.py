@@ -1,55 +1,83 @@
-"""The U-Net peer: 16 to 128 channels, neighbouring layers as input, a disc at each mark as target."""
+"""The U-Net peer: an ImageNet ResNet-18 as encoder, neighbouring layers as input, a disc at each mark.
+
+It trains with hard negatives, and with the product's changes of the imaging and its drawn dirt.
+"""
 
 import itertools
 import math
 import sys
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
-from benchmarks.peers.common import discs, marked_layers, peaks, rescale_points, working_layer
+from benchmarks.peers.common import WORKING_NM, discs, marked_layers, peaks, rescale_points, working_layer
 from synapse_detect import open_images
 from synapse_detect.kernels.convolution import fastest_dtype
 from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.model.augmentation import reimaged, soiled
+from synapse_detect.model.pretrained import download
 
 STEPS, BATCH, CROP_PX = 1200, 8, 96
-HALO_PX = 32
+# An output depends on the pixels up to 60 away.
+HALO_PX = 64
+# Hard negatives are sought at these steps, and then fill a quarter of each batch.
+MINING_STEPS, HARD_NEGATIVES, NEGATIVE_BEYOND_NM = (300, 600, 900), 60, 300
 
 
-def double_convolution(inputs, outputs):
-    layers = []
-    for channels in (inputs, outputs):
-        layers += [nn.Conv2d(channels, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers)
+class Normalised(nn.Sequential):
+    """A convolution and its batch norm."""
+
+    def __init__(self, inputs, outputs, kernel=3, stride=1):
+        super().__init__(
+            nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs)
+        )
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1, self.conv2 = Normalised(inputs, outputs, 3, stride), Normalised(outputs, outputs)
+        self.downsample = Normalised(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, x):
+        return (self.conv2(self.conv1(x).relu_()) + self.downsample(x)).relu_()
 
 
 class Network(nn.Module):
     def __init__(self):
         super().__init__()
-        widths = (16, 32, 64, 128)
-        self.down = nn.ModuleList(double_convolution(*pair) for pair in itertools.pairwise((3, *widths)))
-        self.up = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in widths[2::-1])
-        self.merge = nn.ModuleList(double_convolution(2 * width, width) for width in widths[2::-1])
-        self.head = nn.Conv2d(widths[0], 1, 1)
+        self.conv1 = Normalised(3, 64, 7, 2)
+        self.layer1 = nn.Sequential(Residual(64, 64), Residual(64, 64))
+        self.layer2 = nn.Sequential(Residual(64, 128), Residual(128, 128))
+        self.merge = nn.ModuleList([Normalised(128 + 64, 32), Normalised(32 + 64, 16)])
+        self.head = nn.Conv2d(16, 1, 1)
         nn.init.constant_(self.head.bias, -3)
 
     def forward(self, x):
-        skips = []
-        for down in self.down[:-1]:
-            skips.append(down(x))
-            x = F.max_pool2d(skips[-1], 2)
-        x = self.down[-1](x)
-        for up, merge in zip(self.up, self.merge, strict=True):
-            x = merge(torch.cat([up(x), skips.pop()], 1))
-        return self.head(x)[:, 0]
+        skips = [self.conv1(x).relu_()]
+        skips.append(self.layer1(F.max_pool2d(skips[0], 3, 2, 1)))
+        x = self.layer2(skips[1])
+        for merge in self.merge:
+            x = merge(torch.cat([F.interpolate(x, scale_factor=2), skips.pop()], 1)).relu_()
+        return F.interpolate(self.head(x), scale_factor=2, mode="bilinear")[:, 0]
+
+    def pretrained(self):
+        checkpoint = safetensors.torch.load_file(download())
+        for name, part in self.named_modules():
+            if isinstance(part, Normalised) and not name.startswith("merge"):
+                stored = (f"{name}.0", f"{name}.1") if "down" in name else (name, name.replace("conv", "bn"))
+                for layer, prefix in zip(part, stored, strict=True):
+                    layer.load_state_dict({key: checkpoint[f"{prefix}.{key}"] for key in layer.state_dict()})
+        return self
 
     def fuse_normalisation(self):
-        for block in [*self.eval().down, *self.merge]:
-            for at in (0, 3):
-                block[at], block[at + 1] = fuse_conv_bn_eval(block[at], block[at + 1]), nn.Identity()
+        for part in [part for part in self.eval().modules() if isinstance(part, Normalised)]:
+            part[0], part[1] = fuse_conv_bn_eval(*part), nn.Identity()
         return self
 
 
@@ -79,13 +107,20 @@ class UNet:
                 plane = np.concatenate([with_neighbours(layers, z), target[z, None]])
                 planes.append(torch.from_numpy(plane).to(self.device))
 
-        network = Network().to(self.device, memory_format=torch.channels_last)
+        network = Network().pretrained().to(self.device, memory_format=torch.channels_last)
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.01, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=STEPS)
-        for _ in range(STEPS):
-            batch = torch.cat([self._crop(planes, centres, random, at % 2 == 0) for at in range(BATCH)])
-            gain, offset = torch.randn(2, BATCH, 1, 1, 1, device=self.device) * 0.15
-            inputs = (batch[:, :3] * gain.exp() + offset).contiguous(memory_format=torch.channels_last)
+        generator, hard = torch.Generator(self.device).manual_seed(seed), None
+        for step in range(STEPS):
+            if step in MINING_STEPS:
+                hard = self._hard_negatives(network, planes, centres)
+            places = [centres, None, centres, hard] * (BATCH // 4)
+            batch = torch.cat([self._crop(planes, among, random) for among in places])
+            greys = batch[:, :3].clone()
+            if step % 2 and not batch[1, 3].any():
+                greys[1, 1] = soiled(greys[1, 1:2], WORKING_NM, generator)[0]
+            greys = reimaged(greys.flatten(0, 1), WORKING_NM, generator).view_as(greys)
+            inputs = greys.contiguous(memory_format=torch.channels_last)
             # bfloat16 needs no loss scaling.
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype != torch.float32):
                 logits = network(inputs)
@@ -97,12 +132,25 @@ class UNet:
         self.network = network.fuse_normalisation().to(self.dtype, memory_format=torch.channels_last)
         return self
 
-    def _crop(self, planes, marks, random, near_mark):
-        index, *centre = marks[random.integers(len(marks))]
-        if not near_mark:
-            index = random.integers(len(planes))
+    @torch.no_grad()
+    def _hard_negatives(self, network, planes, centres):
+        """The best peaks that are far from every mark."""
+        network.eval()
+        found = []
+        for index, plane in enumerate(planes):
+            padded = F.pad(plane[None, :3], (0, -plane.shape[2] % 8, 0, -plane.shape[1] % 8))
+            found.append(peaks(network(padded)[0].sigmoid(), index))
+        network.train()
+        found, layers_apart = np.concatenate(found), np.array([1e4, 1, 1])
+        gaps_px = np.linalg.norm((found[:, None, :3] - centres) * layers_apart, axis=2).min(1)
+        found = found[gaps_px * WORKING_NM > NEGATIVE_BEYOND_NM]
+        return [(int(z), y, x) for z, y, x, _ in found[np.argsort(-found[:, 3])[:HARD_NEGATIVES]]]
+
+    def _crop(self, planes, among, random):
+        """Near one of some places, or anywhere."""
+        index, *centre = among[random.integers(len(among))] if among else [random.integers(len(planes))]
         height, width = planes[index].shape[1:]
-        y, x = centre + random.uniform(-32, 32, 2) if near_mark else random.uniform(0, (height, width))
+        y, x = centre + random.uniform(-32, 32, 2) if among else random.uniform(0, (height, width))
         angle, mirror = random.uniform(0, 2 * np.pi), random.choice([-1, 1])
         cos, sin = CROP_PX * np.exp(random.normal(0, 0.08)) * np.array([np.cos(angle), np.sin(angle)])
         theta = [

@@ -24,11 +24,16 @@ class AreaDisector(Disector):
     """
 
     def __init__(
-        self, image: Image, index: int, journal: Journal, grid: tuple[Sequence[Span], Sequence[Span]]
+        self,
+        image: Image,
+        index: int,
+        journal: Journal,
+        grid: tuple[Sequence[Span], Sequence[Span]],
+        by_centres: bool,
     ) -> None:
         assert image.section_thickness_nm is not None and image.area is not None
         height_nm, width_nm = (side_px * image.pixel_size_nm for side_px in image.shape[1:])
-        super().__init__(np.ones(image.shape[0]), height_nm, width_nm, image.section_thickness_nm)
+        super().__init__(np.ones(image.shape[0]), height_nm, width_nm, image.section_thickness_nm, by_centres)
         self._image, self._area, self._index, self._grid = image, image.area, index, grid
 
         @lru_cache(COVERAGES_KEPT)
@@ -45,19 +50,11 @@ class AreaDisector(Disector):
         self.volume_um3 = float(self._volumes_um3.sum())
 
     def add(self, synapses: np.ndarray) -> np.ndarray:
-        layers, yx_px = synapses["first_layer"], self._centres_px(synapses)
+        layers, yx_px = self.counting_layers(synapses), self._centres_px(synapses)
         counted = self._area.are_within(layers, yx_px)
         counted[counted] = self._can_begin_at(layers[counted], yx_px[counted])
         counted[counted] = super().add(synapses[counted])
         return counted
-
-    def are_in_area(self, synapses: np.ndarray) -> np.ndarray:
-        """(n,) whether `--within` holds a synapse's centre in any of its layers."""
-        depths = synapses["last_layer"] - synapses["first_layer"] + 1
-        owners = np.arange(len(synapses)).repeat(depths)
-        layers = synapses["first_layer"][owners] + np.arange(len(owners)) - owners.searchsorted(owners)
-        are_within = self._area.are_within(layers, self._centres_px(synapses)[owners])
-        return np.bincount(owners, are_within, len(synapses)) > 0
 
     def density_map(self) -> np.ndarray:
         """(depth, height, width) counted synapses per µm³ of what counts in each cell, or NaN."""
@@ -99,7 +96,7 @@ class AreaDisector(Disector):
             self._overlaps_nm(1, block.rows, down),
             self._overlaps_nm(2, block.columns, across),
         )
-        for z in range(1, self._image.shape[0]):
+        for z in np.flatnonzero(self._areas_um2).tolist():
             here = block._replace(z=z)
             if (within := self._coverage(here).within).any():
                 areas_nm2 = heights_nm @ np.minimum(within, self._open_share(here)) @ widths_nm.T

@@ -12,8 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from synapse_detect import __version__
-from synapse_detect.detection.candidates import CANDIDATE
-from synapse_detect.detection.tiles import ScoredBlock
+from synapse_detect.detection.candidates import CANDIDATE, ScoredBlock
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Block, Span, Tile

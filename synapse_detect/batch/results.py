@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.batch.journal import Journal
-from synapse_detect.batch.volumes import ROWS_AT_ONCE, SynapseTable, VolumeLinker, is_volume
+from synapse_detect.batch.volumes import ROWS_AT_ONCE, SynapseTable, VolumeCounter
 from synapse_detect.config import BlockSettings
-from synapse_detect.detection.candidates import accepted
 from synapse_detect.detection.familiarity import clear_and_plausible, familiarity
-from synapse_detect.detection.profiles import ScoredLayer, detections_table, select_layers, whole_layers
-from synapse_detect.geometry.blocks import Block, grid
+from synapse_detect.detection.profiles import detections_table, select_layers, whole_layers
+from synapse_detect.detection.synapses import Found, find_synapses
+from synapse_detect.geometry.blocks import Block, grid, is_volume
 from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
 from synapse_detect.io.files import atomic_path, write_table
 from synapse_detect.io.images import Image
@@ -29,7 +29,7 @@ EXPORT_NAMES = (*EXPORTS, OVERLAY)
 FOUND = np.dtype(
     [("layer", "i8"), ("is_outside", "?")] + [(name, "f8") for name in ("y", "x", "score", "y_nm", "x_nm")]
 )
-Layer = tuple[ScoredLayer, np.ndarray]
+Layer = tuple[Found, np.ndarray]
 """A selected layer, and its detections as records of type `FOUND`, with those beside the area that counts."""
 
 SUMMARY_COLUMNS = {
@@ -94,17 +94,18 @@ def write_results(
         detections = stack.enter_context(_open_table(folder / DETECTIONS))
         synapses = None
         if any(is_volume(images[index]) for index in scored):
-            synapses = SynapseTable(stack.enter_context(_open_table(folder / SYNAPSES)))
-        found = _write_detections(detections, model, images, layers, threshold)
+            synapses = SynapseTable(stack.enter_context(_open_table(folder / SYNAPSES)), model)
+        listed = find_synapses(model, images, layers, threshold, counted_threshold)
+        found = _write_detections(detections, model, images, listed)
         found = _reporting(found, sum(images[index].shape[0] for index in scored), progress)
-        for index, group in itertools.groupby(found, lambda pair: pair[0].image):
-            image, linker = images[index], None
+        for index, group in itertools.groupby(found, lambda pair: pair[0].layer.image):
+            image, counter = images[index], None
             if synapses is not None and is_volume(image):
-                linker = VolumeLinker(image, index, journal, model.settings.blocks, synapses)
+                counter = VolumeCounter(image, index, journal, model.settings, synapses)
             own: Iterable[Layer] = group
             if OVERLAY in exports:
-                own = _with_overlays(folder, image, own, journal, model.settings.blocks, counted_threshold)
-            row = _write_image(folder, image, own, linker, model.clear_share, counted_threshold, exports)
+                own = _with_overlays(folder, image, own, journal, model.settings.grid, counted_threshold)
+            row = _write_image(folder, image, own, counter, model.clear_share, counted_threshold, exports)
             rows.append(row | {"inverted_share": journal.inverted_share(index)})
         if synapses is not None:
             synapses.flush()
@@ -125,12 +126,13 @@ def _reporting(layers: Iterable[Layer], total: int, progress: Progress) -> Itera
 
 
 def _write_detections(
-    file: IO[str], model: Model, images: Sequence[Image], layers: Iterable[ScoredLayer], threshold: float
+    file: IO[str], model: Model, images: Sequence[Image], layers: Iterable[Found]
 ) -> Iterator[Layer]:
     """Write the table, and pass each layer on with its rows."""
     for number, batch in enumerate(_in_batches(layers)):
-        table = detections_table(model, images, batch, threshold)
-        are_outside = [accepted(layer.candidates, threshold)["is_outside"] for layer in batch]
+        parts = [layer.profiles for layer in batch]
+        table = detections_table(model, images, [layer.layer for layer in batch], parts)
+        are_outside = [part["is_outside"] for part in parts]
         is_outside = np.concatenate([np.empty(0, bool), *are_outside])
         write_table(table[~is_outside], file, header=number == 0)
         found = table.assign(is_outside=is_outside)[list(FOUND.names or ())].to_records(index=False)
@@ -138,15 +140,15 @@ def _write_detections(
         yield from zip(batch, np.split(np.asarray(found, FOUND), ends), strict=False)
 
 
-def _in_batches(layers: Iterable[ScoredLayer]) -> Iterator[list[ScoredLayer]]:
-    batch: list[ScoredLayer] = []
+def _in_batches(layers: Iterable[Found]) -> Iterator[list[Found]]:
+    batch: list[Found] = []
     rows = 0
     for layer in layers:
         if rows >= ROWS_AT_ONCE:
             yield batch
             batch, rows = [], 0
         batch.append(layer)
-        rows += len(layer.candidates) + 1
+        rows += len(layer.layer.candidates) + len(layer.profiles) + 1
     yield batch
 
 
@@ -165,20 +167,20 @@ def _with_overlays(
     """Write the overlay of each layer, and pass the layer on."""
     from synapse_detect.report.pictures import overlay, write_png
 
-    for layer, listed in layers:
-        found = _counted(listed, counted_threshold)
+    for result, listed in layers:
+        layer, found = result.layer, _counted(listed, counted_threshold)
         blocks = (Block(layer.image, layer.z, *spans) for spans in itertools.product(*grid(image, settings)))
         coverages = ((block, journal.coverage(block)) for block in blocks)
         picture = overlay(image, layer.z, np.column_stack([found["y"], found["x"]]), coverages=coverages)
         write_png(folder / _overlay_name(image, layer.z), picture)
-        yield layer, listed
+        yield result, listed
 
 
 def _write_image(
     folder: Path,
     image: Image,
     layers: Iterable[Layer],
-    linker: VolumeLinker | None,
+    counter: VolumeCounter | None,
     clear_share: float,
     counted_threshold: float,
     exports: Sequence[str],
@@ -186,14 +188,13 @@ def _write_image(
     """Write the image's synapses and points, and return its row of the summary."""
     point_formats = [name for name in exports if name in EXPORTS]
     kept, profiles, tissue_um2, clarity = [], 0, 0.0, np.zeros(2, int)
-    for layer, listed in layers:
+    for (layer, _, synapses), listed in layers:
         found = _counted(listed, counted_threshold)
         profiles += len(found)
         tissue_um2 += layer.tissue_um2
         clarity += clear_and_plausible(layer.candidates)
-        if linker is not None:
-            is_accepted = listed["score"] >= counted_threshold
-            linker.add(layer.z, listed[is_accepted], listed[~is_accepted])
+        if counter is not None:
+            counter.add(synapses, counted_threshold)
         if point_formats:
             kept.append(found)
     for name in point_formats:
@@ -207,4 +208,4 @@ def _write_image(
         "profiles_per_um2": profiles / (tissue_um2 or math.nan),
         **familiarity(clarity, clear_share),
         "threshold": counted_threshold,
-    } | (linker.finish(folder / _density_name(image)) if linker is not None else {})
+    } | (counter.finish(folder / _density_name(image)) if counter is not None else {})

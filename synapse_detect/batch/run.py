@@ -17,8 +17,9 @@ from synapse_detect import __version__
 from synapse_detect.batch.folder import RunFolder, locked_folder
 from synapse_detect.batch.journal import Journal, open_journal, work_keys
 from synapse_detect.batch.results import EXPORT_NAMES, SUMMARY, SUMMARY_COLUMNS, file_names, write_results
+from synapse_detect.detection.candidates import ScoredBlock
 from synapse_detect.detection.familiarity import are_unfamiliar
-from synapse_detect.detection.tiles import ScoredBlock, Unreadable, batch_pixels, plan_tiles, score_tile
+from synapse_detect.detection.tiles import Unreadable, batch_pixels, depth_problem, plan_tiles, score_tile
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Tile
@@ -108,9 +109,13 @@ def detect_to_folder(
         # With a scheduler, only the workers need the device.
         here = "cpu" if scheduler else device
         detector = detector.to(here) if isinstance(detector, Detector) else Detector.load(detector, here)
+    problems = [depth_problem(image, detector.settings) for image in opened]
+    opened = [image for image, problem in zip(opened, problems, strict=True) if not problem]
+    failures += filter(None, problems)
+    _need_some(opened, failures)
     threshold = detector.threshold_or(threshold)
     counted_threshold = threshold or detector.threshold
-    tiles = plan_tiles(opened, detector.settings.blocks, tile_size_px, batch_pixels(detector.device))
+    tiles = plan_tiles(opened, detector.settings, tile_size_px, batch_pixels(detector.device))
     keys = work_keys(detector, opened)
     record = _record(detector, model_files, opened, keys, threshold, counted_threshold, exports)
 

@@ -84,8 +84,8 @@ def _print_summary(run: "Run", output: Path, elapsed_s: float, lists_all: bool) 
     if total["counted_volume_um3"]:
         density = total["counted_synapses"] / total["counted_volume_um3"]
         typer.echo(
-            f"In stacks, they link into {total['synapses']:,.0f} synapses. {total['counted_synapses']:,.0f} "
-            f"of them begin inside the counting frame, which gives {density:.2f} per µm³."
+            f"In stacks, they belong to {total['synapses']:,.0f} synapses. {total['counted_synapses']:,.0f} "
+            f"of them lie in the counting frame, which gives {density:.2f} per µm³."
         )
     reused = f", and reused {run.reused_pixels / 1e6:,.1f} Mpx of earlier work" if run.reused_pixels else ""
     typer.echo(

@@ -42,7 +42,7 @@ def evaluate(
         raise InputError(f"--k is {k!r}; give whole numbers between commas, as in 1,5,9") from None
     settings = method.settings()
     opened = sd.open_images(images, image_options)
-    marked = sd.read_marks(marks, opened, mark_options)
+    marked = sd.read_marks(marks, opened, mark_options.or_marking(settings.marking))
     check_folder(output, method.inputs(opened, marks), overwrite)
 
     with progress_bar() as progress:

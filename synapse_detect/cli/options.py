@@ -73,6 +73,9 @@ IMAGE_FLAGS = Flags(
 )
 MARK_FLAGS = Flags(
     "Marks",
+    marking=Option(
+        help="One mark for each of the profiles, or of the whole synapses; recognised by default."
+    ),
     units=Option("--mark-units", help="px, calibrated, nm or um, if a table does not say."),
     all_layers_marked=Option("--all-layers-marked", help="Layers without marks hold no synapse."),
     rectangles=Option(help="What ImageJ rectangles are: regions or synapses."),

@@ -27,7 +27,7 @@ def train(
     started = time.perf_counter()
     settings = method.settings(k, threshold)
     opened = sd.open_images(images, image_options)
-    marked = sd.read_marks(marks, opened, mark_options)
+    marked = sd.read_marks(marks, opened, mark_options.or_marking(settings.marking))
     stem = output.name.removesuffix(".safetensors")
     sheet, area = output.with_name(f"{stem}.marks.png"), output.with_name(f"{stem}.area.png")
     for path in (output, sheet, area):

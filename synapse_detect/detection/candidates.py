@@ -1,12 +1,13 @@
 """The record of a candidate, and the steps that fill it in for detection, review and evaluation alike."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from synapse_detect.geometry.blocks import Frames
+from synapse_detect.geometry.blocks import Block, Frames
 from synapse_detect.model import Embedded, Model
 
 SCORE_DECIMALS = 4
@@ -20,14 +21,37 @@ CANDIDATE = np.dtype(
         ("resembles", "i4"),  # a row of `Model.origins`
         ("final_score", "f8"),  # after selection
         ("is_suppressed", "?"),  # it repeats a better candidate
+        ("synapse", "i8"),  # the id of a listed profile's, or 0
+        # Only for a whole synapse; see `Wholes`.
+        ("support", "f4"),
+        ("below_nm", "f4"),
+        ("half_depth_nm", "f4"),
+        ("slopes", "f4", 2),
     ]
 )
+
+
+class ScoredBlock(NamedTuple):
+    block: Block
+    candidates: np.ndarray
+    """Records of type `CANDIDATE`. They get their ids when `whole_layers` joins the blocks."""
+    tissue_um2: float
+    """That of the core, as far as it counts."""
+    vectors: np.ndarray | None = None
+    """The candidates' feature vectors, where they were asked for."""
+    coverage: bytes | None = None
+    """From `pack_coverage`."""
+    is_inverted: bool = False
+    is_skipped: bool = False
+    """It was not read, since nothing in or near it counts."""
 
 
 def new_candidates(embedded: Embedded, frames: Frames) -> np.ndarray:
     candidates = np.zeros(len(embedded.ids), CANDIDATE)
     candidates["id"] = embedded.ids.cpu().numpy()
     candidates["corner_nm"] = frames.in_image_nm(embedded.centres).cpu().numpy()
+    for name, values in embedded.wholes._asdict().items() if embedded.wholes else ():
+        candidates[name] = values.cpu().numpy()
     return candidates
 
 
@@ -41,10 +65,18 @@ def scored(model: Model, candidates: np.ndarray, vectors: Tensor, ks: Sequence[i
 
 
 def selected(model: Model, candidates: np.ndarray, layers: np.ndarray, layer_steps: np.ndarray) -> np.ndarray:
-    """With their final scores. `layers` count through all images, and the steps are `select`'s."""
+    """With their final scores. `layers` count through all images, and the steps are `select`'s.
+
+    For whole synapses they count in nanometres.
+    """
     points = torch.from_numpy(np.column_stack([layers, candidates["corner_nm"]])).float()
     scores = torch.tensor(candidates["score"].copy())
-    final = model.stages.select(points, scores, torch.from_numpy(layer_steps), model.settings.select)
+    if model.settings.is_whole:
+        below_nm, support = (torch.tensor(candidates[name].copy()) for name in ("below_nm", "support"))
+        points[:, 0] += below_nm
+        final = model.stages.select_whole(points, scores, support, model.settings.whole)
+    else:
+        final = model.stages.select(points, scores, torch.from_numpy(layer_steps), model.settings.select)
     result = candidates.copy()
     result["is_suppressed"] = ~(final >= 0).numpy()
     result["final_score"] = final.where(final >= 0, 0).double().numpy().round(SCORE_DECIMALS)

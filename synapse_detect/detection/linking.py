@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from synapse_detect.geometry.coordinates import px_to_corner_nm
+from synapse_detect.geometry.coordinates import px_to_corner_nm, px_to_index
 from synapse_detect.geometry.neighbours import row_pairs
 
 # A synapse is a disc some 200 to 500 nm across, so one profile lies within about a radius of the next.
@@ -19,16 +19,19 @@ MAX_LINK_DEPTH_NM = 300.0
 GUARD_NM = 250.0
 DENSITY_CELL_NM = 2000.0
 
-PROFILE = np.dtype([("layer", "i8"), ("y_nm", "f8"), ("x_nm", "f8"), ("score", "f8")])
+PROFILE = np.dtype(
+    [(name, "f8") for name in ("y_nm", "x_nm", "score")]
+    + [(name, "i8") for name in ("layer", "id", "resembles")]
+)
 SYNAPSE = np.dtype(
     [(name, "f8") for name in ("layer", "y_nm", "x_nm", "score")]
-    + [(name, "i8") for name in ("first_layer", "last_layer", "profiles")]
+    + [(name, "i8") for name in ("first_layer", "last_layer", "profiles", "id", "resembles")]
     + [(name, "f8") for name in ("depth_nm", "drift_nm")]
 )
-"""The centre, the best profile's score, and the extent across and along the layers."""
+"""The centre, the best profile's score and example, the first one's id, and the extent."""
 
 Profiles: TypeAlias = pd.DataFrame | np.ndarray | Mapping[str, Any]
-"""Any table with the columns of `PROFILE`, for one stack."""
+"""Any table with the columns layer, y_nm and x_nm, for one stack."""
 
 
 def link_reach(section_thickness_nm: float) -> int:
@@ -71,8 +74,8 @@ def link_profiles(profiles: Profiles, section_thickness_nm: float) -> np.ndarray
     return connected_components(graph, directed=False)[1]
 
 
-def describe_synapses(profiles: Profiles, ids: np.ndarray, section_thickness_nm: float) -> np.ndarray:
-    """Records of type `SYNAPSE`; record i describes the profiles that `link_profiles` gave the id i."""
+def describe_synapses(profiles: np.ndarray, ids: np.ndarray, section_thickness_nm: float) -> np.ndarray:
+    """Records of type `SYNAPSE`; record i describes those records of type `PROFILE` whose `ids` are i."""
     order = np.argsort(ids, kind="stable")
     _, starts, counts = np.unique(ids[order], return_index=True, return_counts=True)
 
@@ -85,28 +88,20 @@ def describe_synapses(profiles: Profiles, ids: np.ndarray, section_thickness_nm:
     synapses["score"] = over_profiles(np.maximum, "score")
     synapses["first_layer"] = over_profiles(np.minimum, "layer")
     synapses["last_layer"] = over_profiles(np.maximum, "layer")
-    synapses["profiles"] = counts
+    synapses["profiles"], synapses["id"] = counts, over_profiles(np.minimum, "id")
+    synapses["resembles"] = profiles["resembles"][np.lexsort((-profiles["score"], ids))[starts]]
     synapses["depth_nm"] = (synapses["last_layer"] - synapses["first_layer"] + 1) * section_thickness_nm
     spans_nm = [over_profiles(np.maximum, at) - over_profiles(np.minimum, at) for at in ("y_nm", "x_nm")]
     synapses["drift_nm"] = np.hypot(*spans_nm)
     return synapses
 
 
-def link_so_far(
-    profiles: np.ndarray, section_thickness_nm: float, next_layer: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The synapses that no profile from `next_layer` on can join, and the profiles of the others."""
-    ids = link_profiles(profiles, section_thickness_nm)
-    synapses = describe_synapses(profiles, ids, section_thickness_nm)
-    has_ended = synapses["last_layer"] + link_reach(section_thickness_nm) < next_layer
-    return synapses[has_ended], profiles[~has_ended[ids]]
-
-
 class Disector:
     """Counts each synapse of a stack at one point, so that large ones are no likelier to count than small.
 
     A synapse counts in the layer where it first shows, if the layer before could have shown it, and if its
-    centre lies inside the guard band. The volume is that in which such a point can lie.
+    centre lies inside the guard band. The volume is that in which such a point can lie. Where a model gives
+    the centres of whole synapses, those are the points, and the guard band runs above and below too.
 
     Attributes:
         volume_um3: The tissue in which synapses are counted.
@@ -114,13 +109,22 @@ class Disector:
     """
 
     def __init__(
-        self, tissue_um2: np.ndarray, height_nm: float, width_nm: float, section_thickness_nm: float
+        self,
+        tissue_um2: np.ndarray,
+        height_nm: float,
+        width_nm: float,
+        section_thickness_nm: float,
+        by_centres: bool = False,
     ) -> None:
         """`tissue_um2` is the area of tissue in each layer."""
         # A lost section is bridged, so what begins in it is counted in the next one.
         padded = np.pad(tissue_um2, 1)
         areas_um2 = np.maximum(tissue_um2, np.minimum(padded[:-2], padded[2:]))
         self._areas_um2 = np.minimum(areas_um2, np.pad(areas_um2[:-1], (1, 0)))
+        self._by_centres = by_centres
+        if by_centres:
+            guard = max(1, round(GUARD_NM / section_thickness_nm))
+            self._areas_um2[:guard] = self._areas_um2[-guard:] = 0
         self._size_nm = np.array([len(tissue_um2) * section_thickness_nm, height_nm, width_nm])
         self._thickness_nm = section_thickness_nm
         frame_share = ((self._size_nm[1:] - 2 * GUARD_NM).clip(0) / self._size_nm[1:]).prod()
@@ -135,12 +139,17 @@ class Disector:
 
     def add(self, synapses: np.ndarray) -> np.ndarray:
         """Count records of type `SYNAPSE`. Returns (n,) whether each was counted."""
-        first_nm = px_to_corner_nm(synapses["first_layer"], self._thickness_nm)
-        points_nm = np.column_stack([first_nm, synapses["y_nm"], synapses["x_nm"]])
+        layers = self.counting_layers(synapses)
+        points_nm = np.column_stack(
+            [px_to_corner_nm(layers, self._thickness_nm), synapses["y_nm"], synapses["x_nm"]]
+        )
         is_inside = (points_nm >= GUARD_NM) & (points_nm < self._size_nm - GUARD_NM)
-        counted = is_inside[:, 1:].all(1) & (self._areas_um2[synapses["first_layer"]] > 0)
+        counted = is_inside[:, 1:].all(1) & (self._areas_um2[layers] > 0)
         np.add.at(self._counts, tuple((points_nm[counted] // self.cell_nm).astype(int).T), 1)
         return counted
+
+    def counting_layers(self, synapses: np.ndarray) -> np.ndarray:
+        return px_to_index(synapses["layer"]) if self._by_centres else synapses["first_layer"]
 
     def cell_of_layer(self, z: Any) -> Any:
         return (px_to_corner_nm(z, self._thickness_nm) // self.cell_nm[0]).astype(int)

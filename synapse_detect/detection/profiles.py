@@ -1,22 +1,24 @@
 """From a stream of scored blocks to a stream of detections, holding only a few layers at a time."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from synapse_detect.detection.candidates import CANDIDATE, SCORE_DECIMALS, accepted, selected
-from synapse_detect.detection.tiles import ScoredBlock
-from synapse_detect.geometry.blocks import first_layers
+from synapse_detect.detection.candidates import CANDIDATE, SCORE_DECIMALS, ScoredBlock, selected
 from synapse_detect.geometry.coordinates import corner_nm_to_table_px, px_to_table_nm
 from synapse_detect.io.images import Image
 from synapse_detect.model import Model
 from synapse_detect.stages.select import layer_step
+from synapse_detect.stages.volume import STACK_GAP_NM
 
 # Selecting in many small layers at once saves the fixed cost of each call.
 CANDIDATES_PER_SELECTION = 20_000
+# A whole synapse's centre may lie this far from the layer that holds it, at the seam of two slabs.
+MOST_BELOW_NM = 150.0
 
 
 class ScoredLayer(NamedTuple):
@@ -25,6 +27,19 @@ class ScoredLayer(NamedTuple):
     candidates: np.ndarray
     """Records of type `CANDIDATE`."""
     tissue_um2: float
+
+
+def layer_by_layer(tiles: Iterable[Sequence[ScoredBlock]]) -> Iterator[ScoredBlock]:
+    """The blocks of tiles that come by depth. A tile may run through several layers."""
+    held: list[ScoredBlock] = []
+    last_layer = (0, 0)
+    for tile in tiles:
+        if tile[0].block[:2] > last_layer:
+            yield from sorted(held, key=lambda scored: scored.block)
+            held = []
+        held += tile
+        last_layer = max(last_layer, *(scored.block[:2] for scored in tile))
+    yield from sorted(held, key=lambda scored: scored.block)
 
 
 def whole_layers(blocks: Iterable[ScoredBlock]) -> Iterator[ScoredLayer]:
@@ -42,9 +57,12 @@ def select_layers(
     model: Model, images: Sequence[Image], layers: Iterable[ScoredLayer]
 ) -> Iterator[ScoredLayer]:
     """The same layers in the same order, with their final scores."""
-    steps = [layer_step(image.section_thickness_nm, model.settings.select) for image in images]
-    reach = max(steps, default=0)
-    starts = first_layers(images, reach)
+    settings = model.settings
+    steps = [layer_step(image.section_thickness_nm, settings.select) for image in images]
+    reach, units = max(steps, default=0), [1.0] * len(images)
+    if settings.is_whole:
+        units = [image.section_thickness_nm or math.inf for image in images]
+        reach = math.ceil((settings.whole.distinct_beyond_nm + 2 * MOST_BELOW_NM) / min(units))
     window: list[ScoredLayer] = []
     done = waiting = 0
     for layer in layers:
@@ -52,29 +70,44 @@ def select_layers(
         waiting += len(layer.candidates) + 1
         if waiting >= CANDIDATES_PER_SELECTION and len(window) - reach > done:
             ready = len(window) - reach
-            yield from _select(model, window, starts, steps)[done:ready]
+            yield from _select(model, window, steps, units)[done:ready]
             window, done, waiting = window[max(ready - reach, 0) :], min(reach, ready), 0
     if len(window) > done:
-        yield from _select(model, window, starts, steps)[done:]
+        yield from _select(model, window, steps, units)[done:]
 
 
 def _select(
-    model: Model, layers: list[ScoredLayer], starts: list[int], steps: list[int]
+    model: Model, layers: list[ScoredLayer], steps: list[int], units: list[float]
 ) -> list[ScoredLayer]:
+    """`units` say how far each image's layers count as apart."""
     counts = [len(layer.candidates) for layer in layers]
-    numbers = np.array([starts[layer.image] + layer.z for layer in layers])
+    gap = STACK_GAP_NM if model.settings.is_whole else max(steps) + 1
+    apart = [
+        (layer.z - before.z) * units[layer.image] if layer.image == before.image else gap
+        for before, layer in itertools.pairwise(layers)
+    ]
     layer_steps = np.repeat([steps[layer.image] for layer in layers], counts)
     candidates = np.concatenate([layer.candidates for layer in layers])
-    candidates = selected(model, candidates, (numbers - numbers[0]).repeat(counts), layer_steps)
+    candidates = selected(model, candidates, np.cumsum([0, *apart]).repeat(counts), layer_steps)
     parts = np.split(candidates, np.cumsum(counts)[:-1])
     return [layer._replace(candidates=part) for layer, part in zip(layers, parts, strict=True)]
 
 
+def table_px(corner_nm: np.ndarray, size_nm: Any, shape: np.ndarray) -> np.ndarray:
+    """(m, 2) y and x as the tables give them, within an image of that height and width."""
+    return corner_nm_to_table_px(corner_nm.astype(float), size_nm).clip(0, shape - 1)
+
+
+def resemblance_columns(model: Model, examples: np.ndarray) -> dict[str, Any]:
+    like = model.origins.iloc[examples]
+    return {f"resembles_{name}": like[name].array for name in ("image", "z", "y", "x")}
+
+
 def detections_table(
-    model: Model, images: Sequence[Image], layers: Sequence[ScoredLayer], threshold: float
+    model: Model, images: Sequence[Image], layers: Sequence[ScoredLayer], parts: Sequence[np.ndarray]
 ) -> pd.DataFrame:
-    """The accepted candidates of selected layers, best first in each. docs/detecting.md has the columns."""
-    parts, facts = [accepted(layer.candidates, threshold) for layer in layers], []
+    """The records of type `CANDIDATE` that each of `layers` lists. docs/detecting.md has the columns."""
+    facts = []
     for layer in layers:
         image = images[layer.image]
         depth_nm = layer.z * (image.section_thickness_nm or np.nan)
@@ -83,16 +116,17 @@ def detections_table(
     columns = {"image": "str", "z": int, "layer": int, "z_nm": float, "size_nm": float, "y": int, "x": int}
     rows = np.repeat(np.arange(len(layers)), [len(part) for part in parts])
     place = pd.DataFrame(facts, columns=list(columns)).astype(columns).iloc[rows].reset_index(drop=True)
-    size_nm, last_px = place[["size_nm"]].to_numpy(), place[["y", "x"]].to_numpy() - 1
-    px = corner_nm_to_table_px(found["corner_nm"], size_nm).clip(0, last_px)
-    nm, like = px_to_table_nm(px, size_nm).round(1), model.origins.iloc[found["resembles"]]
+    size_nm = place[["size_nm"]].to_numpy()
+    px = table_px(found["corner_nm"], size_nm, place[["y", "x"]].to_numpy())
+    nm = px_to_table_nm(px, size_nm).round(1)
     return pd.DataFrame(
         {
             **{"image": place["image"], "z": place["z"], "y": px[:, 0], "x": px[:, 1]},
             **{"score": found["final_score"], "layer": place["layer"]},
             **{"z_nm": place["z_nm"].round(1), "y_nm": nm[:, 0], "x_nm": nm[:, 1]},
-            **{f"resembles_{name}": like[name].array for name in ("image", "z", "y", "x")},
+            **resemblance_columns(model, found["resembles"]),
             "id": found["id"],
             "probability": model.probability(found["final_score"]).round(SCORE_DECIMALS),
+            "synapse": pd.arrays.IntegerArray(found["synapse"].copy(), found["synapse"] == 0),
         }
     )

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from synapse_detect.config import Settings
 from synapse_detect.detection.linking import link_reach
-from synapse_detect.detection.scenes import to_device
 from synapse_detect.geometry.blocks import SEAM_NM, Block
 from synapse_detect.geometry.coordinates import corner_nm_to_table_px, px_to_index, rescale_px
 from synapse_detect.io.images import Image
+from synapse_detect.kernels.devices import to_device
 from synapse_detect.stages.select import TISSUE_WITHIN_NM, layer_step
 
 # The count per volume looks this many layers back, to bridge a lost section.
@@ -69,6 +69,9 @@ def is_needed(image: Image, block: Block, settings: Settings) -> bool:
         reach_layers = max(link_reach(thickness_nm), MIN_LAYER_REACH) + layer_step(
             thickness_nm, settings.select
         )
+        if settings.is_whole:
+            reach_nm = settings.whole.distinct_beyond_nm + settings.grid.margin_nm
+            reach_layers = math.ceil(reach_nm / thickness_nm)
     reach_px = math.ceil(reach_nm / image.pixel_size_nm)
     rows, columns = (
         range(max(span.core_start - reach_px, 0), min(span.core_stop + reach_px, side_px))

@@ -1,17 +1,23 @@
 """Read blocks of images into the scenes that the stages look at."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from synapse_detect.config import Settings
+from synapse_detect.detection.restriction import hide_excluded, read_restriction
 from synapse_detect.geometry.blocks import Block
+from synapse_detect.geometry.slabs import Slab, home_slabs, spacing_nm
 from synapse_detect.io.images import Image
-from synapse_detect.stages.chain import Stages, make_scene
+from synapse_detect.kernels.devices import to_device
+from synapse_detect.stages.chain import PIXELS_AT_ONCE, Stages, make_scene
 from synapse_detect.stages.layers import Layers, Scene
+from synapse_detect.stages.sections import continuous
+from synapse_detect.stages.volume import joined
 
 
 def read_blocks(images: Sequence[Image], blocks: Iterable[Block], device: torch.device) -> list[Tensor]:
@@ -31,11 +37,6 @@ def read_blocks(images: Sequence[Image], blocks: Iterable[Block], device: torch.
     return pixels
 
 
-def to_device(window: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(np.require(window, requirements=["C", "W"]))
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
-
-
 def stacked_scene(image: Image, pixels: Sequence[Tensor], settings: Settings, stages: Stages) -> Scene:
     """Blocks of one shape, at the scale of `image`, as the layers of one scene."""
     stack = pixels[0][None] if len(pixels) == 1 else torch.stack(list(pixels))
@@ -46,3 +47,71 @@ def read_scene(
     images: Sequence[Image], block: Block, settings: Settings, stages: Stages, device: torch.device
 ) -> Scene:
     return stacked_scene(images[block.image], read_blocks(images, [block], device), settings, stages)
+
+
+def read_slab(
+    images: Sequence[Image], slab: Slab, settings: Settings, stages: Stages, device: torch.device
+) -> Scene:
+    """Its working layers, without what is excluded. `continuous` then makes a volume of them."""
+    image, sources = images[slab.image], slab.sources(images[slab.image])
+    count, scenes = max(1, PIXELS_AT_ONCE[device.type] // math.prod(sources[0].shape)), []
+    for first in range(0, len(sources), count):
+        blocks = sources[first : first + count]
+        pairs = zip(read_blocks(images, blocks, device), blocks, strict=True)
+        pixels = [hide_excluded(part, read_restriction(image, block)) for part, block in pairs]
+        pixels = [part.float() for part in pixels] if len({part.dtype for part in pixels}) > 1 else pixels
+        scenes.append(stacked_scene(image, pixels, settings, stages))
+    return joined_scenes(scenes)
+
+
+def read_around(
+    images: Sequence[Image], blocks: Sequence[Block], settings: Settings, stages: Stages, device: torch.device
+) -> Iterator[tuple[Scene, dict[Block, int]]]:
+    """Scenes in which a model can judge points of `blocks`, each with the layers that it has for them."""
+    for index, own in itertools.groupby(sorted(blocks), lambda block: block.image):
+        image = images[index]
+        if not settings.is_whole:
+            yield from ((read_scene(images, block, settings, stages, device), {block: 0}) for block in own)
+            continue
+        for slab, members in home_slabs(image, list(own), settings).items():
+            scene = continuous(read_slab(images, slab, settings, stages, device), spacing_nm(image))
+            yield scene, {block: slab.index_of(image, block.z) for block in members}
+
+
+def joined_scenes(scenes: list[Scene]) -> Scene:
+    """One after the other. The list is emptied as they are copied, so that they are not held twice."""
+    volumes = [scene.volume for scene in scenes if scene.volume]
+    is_inverted = torch.cat([scene.is_inverted for scene in scenes if scene.is_inverted is not None])
+    forms = [list(form) for form in zip(*(scene[:4] for scene in scenes), strict=True)]
+    forms += [[Layers(*volume[:2]) for volume in volumes]] if volumes else []
+    volumes = [volume._replace(pixels=is_inverted) for volume in volumes]
+    scenes.clear()
+    # At a coarse pixel size, and without jumps or damage, several forms are the same tensors.
+    keys = [tuple(part.pixels.data_ptr() for part in form) for form in forms]
+    distinct = dict(zip(keys, forms, strict=True))
+    del forms
+    stacked = {key: _stack(form) for key, form in distinct.items()}
+    fine, coarse, smoothed, tissue, *aligned = (stacked[key] for key in keys)
+    return Scene(
+        fine, coarse, smoothed, tissue, is_inverted, joined(*aligned[0], volumes) if volumes else None
+    )
+
+
+def _stack(parts: list[Layers]) -> Layers:
+    """At the finest scale and in the shape of the largest. Empties the list."""
+    if len(parts) == 1:
+        return parts.pop()
+    nm_per_px = min(part.nm_per_px for part in parts)
+    for number, (pixels, own_nm_per_px) in enumerate(parts):
+        if not math.isclose(own_nm_per_px, nm_per_px, rel_tol=1e-4):
+            zoomed = F.interpolate(
+                pixels[None].float(), scale_factor=own_nm_per_px / nm_per_px, mode="bicubic"
+            )
+            parts[number] = Layers(zoomed[0].to(pixels.dtype), nm_per_px)
+    sides = (max(part.pixels.shape[axis] for part in parts) for axis in (1, 2))
+    stacked = parts[0].pixels.new_empty(end := sum(len(part.pixels) for part in parts), *sides)
+    while parts:
+        count, height, width = (pixels := parts.pop().pixels).shape
+        target, end = stacked[end - count : end], end - count
+        target[:, :height, :width], target[:, height:], target[:, :, width:] = pixels, 0, 0
+    return Layers(stacked, nm_per_px)

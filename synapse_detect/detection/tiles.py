@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from synapse_detect.config import BlockSettings
-from synapse_detect.detection.candidates import CANDIDATE, new_candidates, scored
+from synapse_detect.config import Settings
+from synapse_detect.detection.candidates import CANDIDATE, ScoredBlock, new_candidates, scored
 from synapse_detect.detection.coverage import cell_counts, pack_coverage
 from synapse_detect.detection.restriction import Restriction, hide_excluded, is_needed, read_restriction
 from synapse_detect.detection.scenes import read_blocks, stacked_scene
 from synapse_detect.detection.tissue_area import measure_tissue
+from synapse_detect.detection.whole_synapses import embed_in_cores, score_slab
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import Block, Frames, Tile, image_tiles
+from synapse_detect.geometry.blocks import MOST_SECTION_NM, Block, Frames, Tile, has_depth
+from synapse_detect.geometry.slabs import home_slabs, image_tiles, layer_stride
 from synapse_detect.io.images import Image
 from synapse_detect.model import Model
 
@@ -26,25 +28,12 @@ GPU_BYTES_PER_PIXEL = 160  # Generous, and shared among the threads that work on
 _NOWHERE = np.zeros((1, 1), bool)
 
 
-class ScoredBlock(NamedTuple):
-    block: Block
-    candidates: np.ndarray
-    """Records of type `CANDIDATE`. Their ids count from 0, until `whole_layers` joins the blocks."""
-    tissue_um2: float
-    """That of the core, as far as it counts."""
-    vectors: np.ndarray | None = None
-    """The candidates' feature vectors, where they were asked for."""
-    coverage: bytes | None = None
-    """From `pack_coverage`."""
-    is_inverted: bool = False
-    is_skipped: bool = False
-    """It was not read, since nothing in or near it counts."""
-
-
 class _ReadBlock(NamedTuple):
     block: Block
     pixels: Tensor
     restriction: Restriction | None
+    served: dict[Block, Restriction | None]
+    """The blocks that get its results: itself, and those of thin layers beside it."""
 
 
 class Unreadable(NamedTuple):
@@ -62,30 +51,48 @@ def batch_pixels(device: torch.device) -> int:
 
 def plan_tiles(
     images: Sequence[Image],
-    settings: BlockSettings,
+    settings: Settings,
     tile_size_px: int | None = None,
     fill_pixels: int = CPU_BATCH_PIXELS,
 ) -> Iterator[Tile]:
-    """Every block of `images` once, in order. Small layers share a tile, up to `fill_pixels`."""
+    """Every block of `images` once, by depth. Small layers share a tile, up to `fill_pixels`."""
     if tile_size_px is not None and tile_size_px < 1:
         raise InputError(f"--tile-size is {tile_size_px}; give a positive number of pixels")
     limit = fill_pixels if tile_size_px is None else min(fill_pixels, tile_size_px**2)
     tiles = (image_tiles(image, index, settings, tile_size_px) for index, image in enumerate(images))
-    return _shared(itertools.chain.from_iterable(tiles), limit)
+    return _shared(images, itertools.chain.from_iterable(tiles), 0 if settings.is_whole else limit)
 
 
-def _shared(tiles: Iterable[Tile], limit: int) -> Iterator[Tile]:
+def _shared(images: Sequence[Image], tiles: Iterable[Tile], limit: int) -> Iterator[Tile]:
     shared: list[Block] = []
     pixels = 0
     for tile in tiles:
-        size = len(tile) * math.prod(tile[0].shape)
-        if shared and (pixels + size > limit or shared[-1][:2] == tile[0][:2]):
+        size = math.ceil(len(tile) / layer_stride(images[tile[0].image])) * math.prod(tile[0].shape)
+        if shared and (pixels + size > limit or shared[-1][:2] == tile[-1][:2]):
             yield tuple(shared)
             shared, pixels = [], 0
         shared += tile
         pixels += size
     if shared:
         yield tuple(shared)
+
+
+def tiles_of(images: Sequence[Image], blocks: Iterable[Block], settings: Settings) -> Iterator[Tile]:
+    """A tile for each slab that holds some of `blocks`, by depth."""
+    for index, own in itertools.groupby(sorted(blocks), lambda block: block.image):
+        homes = home_slabs(images[index], list(own), settings)
+        yield from (tuple(homes[slab]) for slab in sorted(homes))
+
+
+def depth_problem(image: Image, settings: Settings) -> str | None:
+    """Why a model with these settings cannot work in `image`."""
+    if not settings.is_whole or has_depth(image):
+        return None
+    return (
+        f"{image.name}: this model finds whole synapses, and needs a stack of layers at most "
+        f"{MOST_SECTION_NM:g} nm apart; give --section-thickness-nm and --stack as needed, "
+        "or train on profiles"
+    )
 
 
 @torch.inference_mode()
@@ -98,15 +105,19 @@ def score_tile(
     for index, group in itertools.groupby(tile, lambda block: block.image):
         blocks = list(group)
         try:
-            read, skipped = _read(model, images, blocks)
+            wanted, finished = _triage(model, images[index], blocks)
+            if model.settings.is_whole:
+                for slab, own in home_slabs(images[index], list(wanted), model.settings).items():
+                    finished += score_slab(model, images, slab, own, keep_vectors)
+            elif wanted:
+                readable += _read(model, images, wanted, is_rectangle=not finished)
         except InputError as error:
             results[blocks[0]] = Unreadable(index, str(error))
             continue
-        readable += read
-        results |= {done.block: done for done in skipped}
+        results |= {done.block: done for done in finished}
 
     def kind(item: _ReadBlock) -> tuple[object, ...]:
-        block, pixels, restriction = item
+        block, pixels, restriction, _ = item
         # Hiding changes the type, which must not spread to the other blocks of a batch.
         hides = restriction is not None and restriction.excluded.any()
         return pixels.shape, pixels.dtype, images[block.image].pixel_size_nm, hides
@@ -116,11 +127,10 @@ def score_tile(
     return [results[block] for block in tile if block in results]
 
 
-def _read(
-    model: Model, images: Sequence[Image], blocks: list[Block]
-) -> tuple[list[_ReadBlock], list[ScoredBlock]]:
-    """Blocks of one image -> those that are to be scored, and the results of those that its area spares."""
-    image = images[blocks[0].image]
+def _triage(
+    model: Model, image: Image, blocks: list[Block]
+) -> tuple[dict[Block, Restriction | None], list[ScoredBlock]]:
+    """The blocks that are to be scored, and the results of those that the image's area spares."""
     wanted: dict[Block, Restriction | None] = {}
     skipped = []
     for block in blocks:
@@ -130,12 +140,24 @@ def _read(
             skipped.append(
                 _skipped(block, restriction.within[block.core], cell_counts(block, image.pixel_size_nm))
             )
-        else:
-            wanted[block] = restriction
+        else:  # The masks of a whole slab are too large to hold.
+            wanted[block] = None if model.settings.is_whole else restriction
+    return wanted, skipped
+
+
+def _read(
+    model: Model, images: Sequence[Image], wanted: dict[Block, Restriction | None], is_rectangle: bool
+) -> Iterator[_ReadBlock]:
+    image = images[next(iter(wanted)).image]
+    served = {
+        slab.sources(image)[0]: own for slab, own in home_slabs(image, list(wanted), model.settings).items()
+    }
     # One window would span the skipped blocks too.
-    windows = [[block] for block in wanted] if skipped else [blocks]
-    pixels = [part for window in windows for part in read_blocks(images, window, model.device)]
-    return list(map(_ReadBlock, wanted, pixels, wanted.values())), skipped
+    windows = [sorted(served)] if is_rectangle else [[block] for block in served]
+    for window in windows:
+        for block, pixels in zip(window, read_blocks(images, window, model.device), strict=True):
+            restriction = wanted[block] if block in wanted else read_restriction(image, block)
+            yield _ReadBlock(block, pixels, restriction, {own: wanted[own] for own in served[block]})
 
 
 def _skipped(block: Block, within: np.ndarray, cells: tuple[int, int]) -> ScoredBlock:
@@ -165,23 +187,19 @@ def _in_batches(
 def _score_blocks(
     model: Model, images: Sequence[Image], batch: Sequence[_ReadBlock], keep_vectors: bool
 ) -> Iterator[ScoredBlock]:
-    blocks, pixels, restrictions = zip(*batch, strict=True)
-    image = images[blocks[0].image]
-    if any(restrictions):
-        pixels = tuple(hide_excluded(item.pixels, item.restriction) for item in batch)
+    blocks, image = [item.block for item in batch], images[batch[0].block.image]
+    pixels = [hide_excluded(item.pixels, item.restriction) for item in batch]
     scene = stacked_scene(image, pixels, model.settings, model.stages)
     frames = Frames.of(images, blocks, model.device)
-    embedded = model.embed(scene, frames.in_cores(model.funnel(scene).candidates))
+    embedded = embed_in_cores(model, scene, model.funnel(scene).candidates, frames)
     (candidates,) = scored(model, new_candidates(embedded, frames), embedded.vectors)
     owners = embedded.centres[:, 0].cpu().numpy()
-    tissues = measure_tissue(scene.tissue, blocks, restrictions, image.pixel_size_nm)
+    served = [(number, *pair) for number, item in enumerate(batch) for pair in item.served.items()]
+    tissues = measure_tissue(scene.tissue, image, served, any(restriction for *_, restriction in served))
     are_inverted = [False] * len(blocks) if scene.is_inverted is None else scene.is_inverted.tolist()
     vectors = embedded.vectors.cpu().numpy() if keep_vectors else None
-    for number, ((block, _, restriction), (tissue_um2, coverage)) in enumerate(
-        zip(batch, tissues, strict=True)
-    ):
+    for (number, block, restriction), (tissue_um2, coverage) in zip(served, tissues, strict=True):
         own = candidates[owners == number]
-        own["id"] = np.arange(len(own))
         if restriction:
             own["is_outside"] = restriction.are_outside(own["corner_nm"])
         own_vectors = None if vectors is None else vectors[owners == number]

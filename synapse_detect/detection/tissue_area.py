@@ -1,12 +1,13 @@
 """How much tissue counts in each block of a batch, and where it lies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from synapse_detect.detection.coverage import cell_counts, pack_coverage
 from synapse_detect.detection.restriction import Restriction
 from synapse_detect.geometry.blocks import Block
+from synapse_detect.io.images import Image
 from synapse_detect.stages.layers import Layers
 
 SAMPLE_STRIDE = 8
@@ -14,17 +15,18 @@ _EVERYWHERE = np.ones((1, 1), bool)
 
 
 def measure_tissue(
-    tissue: Layers, blocks: Sequence[Block], restrictions: Sequence[Restriction | None], pixel_size_nm: float
+    tissue: Layers, image: Image, blocks: Iterable[tuple[int, Block, Restriction | None]], is_restricted: bool
 ) -> Iterator[tuple[float, bytes | None]]:
-    """The area in µm² and the packed coverage of each core.
+    """The area in µm² and the packed coverage of each block's core, from the layer of `tissue` beside it.
 
     A sample of the mask serves for a whole block. An area that the user drew may be small, so it is measured
     in stored pixels.
     """
-    fetched_stride = 1 if any(restrictions) else SAMPLE_STRIDE
+    fetched_stride, pixel_size_nm = 1 if is_restricted else SAMPLE_STRIDE, image.pixel_size_nm
     masks = tissue.pixels[:, ::fetched_stride, ::fetched_stride].cpu().numpy()
     step = SAMPLE_STRIDE // fetched_stride
-    for mask, block, restriction in zip(masks, blocks, restrictions, strict=True):
+    for layer, block, restriction in blocks:
+        mask = masks[layer]
         if restriction is None:
             within = _EVERYWHERE
             searched = _core_of(mask[::step, ::step], block, SAMPLE_STRIDE * tissue.nm_per_px / pixel_size_nm)

@@ -1,6 +1,7 @@
 """Compare any detections with marks, as profiles or as whole synapses."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ from synapse_detect.detection.linking import link_profiles
 from synapse_detect.errors import InputError
 from synapse_detect.evaluation.inputs import PLACE, Placed, label, place_by_name, place_in_images
 from synapse_detect.evaluation.mask_truth import is_mask, linked_profiles
+from synapse_detect.evaluation.whole import Matched, marking_without_images, match_whole
 from synapse_detect.geometry.coordinates import px_to_table_nm
 from synapse_detect.geometry.neighbours import row_pairs
 from synapse_detect.io.images import open_images
 from synapse_detect.io.marks import read_marks
-from synapse_detect.io.marks.records import marked_layers
+from synapse_detect.io.marks.entries import REGION
+from synapse_detect.io.marks.marked_area import marked_layers
+from synapse_detect.io.marks.tables import read_table
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
-from synapse_detect.io.run_record import record_beside
+from synapse_detect.io.run_record import record_beside, whole_table
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, Ranking, claim
 
 # A table of ours that holds the low scores reaches below this.
@@ -36,7 +40,9 @@ def score_detections(
     stack: bool = False,
     mark_options: MarkOptions = DEFAULT_MARK_OPTIONS,
 ) -> dict[str, float]:
-    """The counts, precision, recall and f1; for profiles also ap, and best_f1 at the kindest threshold.
+    """The counts, precision, recall and f1; also ap, and best_f1 at the kindest threshold.
+
+    Marks of whole synapses are matched in 3D. Marks of profiles that are linked `in_3d` give no ap.
 
     If `detect` left out low scores that might have found more marks, `ap_truncated_below` gives the score at
     which the table ends, and ap and best_f1 are only lower bounds.
@@ -51,6 +57,7 @@ def score_detections(
     options = ImageOptions(pixel_size_nm, section_thickness_nm, stack)
     if threshold is not None and not math.isfinite(threshold):
         raise InputError(f"--threshold is {threshold}; give a number")
+    marking, regions = "profiles", None
     if images is not None:
         opened = open_images(images, options)
         if in_3d and is_mask(marks):
@@ -58,14 +65,20 @@ def score_detections(
             regions = marked_layers(points, opened, all_layers_marked=True)
         else:
             marked = read_marks(marks, opened, mark_options)
-            points, regions = marked.synapses, marked.regions
-        placed = place_in_images(points, regions, detections, opened)
+            points, regions, marking = marked.synapses, marked.regions, marked.marking
+        placed = place_in_images(points, regions, _table(detections, marking), opened, marking == "synapses")
     elif pixel_size_nm is None:
         raise InputError("the pixel size is unknown; give --pixel-size-nm, or the images with --image")
     elif stack or mark_options.units not in (None, "px"):
         raise InputError("--stack and --mark-units need the images; give them with --image")
     else:
-        placed = place_by_name(marks, detections, pixel_size_nm, section_thickness_nm)
+        scale, name = (pixel_size_nm, section_thickness_nm), label(marks, "marks")
+        marking = marking_without_images(
+            place_by_name(marks, detections, *scale, True), name, mark_options.marking
+        )
+        if marking == "synapses" and (read_table(marks).table["label"] == REGION).any():
+            raise InputError(f"{name}: has regions, which need their images; give them with --image")
+        placed = place_by_name(marks, _table(detections, marking), *scale, marking == "synapses")
     if placed.marks.empty:
         raise InputError(f"{label(marks, 'marks')}: no synapse is marked; scoring needs at least one")
 
@@ -75,11 +88,29 @@ def score_detections(
         detections=placed.detections.sort_values(PLACE, ignore_index=True),
     )
     threshold = -math.inf if threshold is None else threshold
-    if in_3d:
+    found = placed.detections
+    if marking == "synapses":
+        owners = pd.Series(
+            _link(found, placed)
+            if in_3d and "synapse" not in found and not (found["z"] % 1).any()
+            else found.index
+        ).astype(str)
+        owners = (
+            found["synapse"].where(found["synapse"] != "", "row " + owners) if "synapse" in found else owners
+        )
+        matched = match_whole(placed, owners.rename("owner"), regions)
+    elif in_3d:
         return _score_synapses(placed, threshold)
-    return _score_profiles(
-        placed, threshold, _cut_off(detections, placed.detections["score"].to_numpy(float))
-    )
+    else:
+        scores = found["score"].to_numpy(float)
+        is_hit = claim(*_near_pairs(placed), scores) >= 0
+        matched = Matched(scores, is_hit, is_hit | found["is_judged"].to_numpy(), len(placed.marks))
+    return _figures(matched, threshold, _cut_off(detections, matched.scores))
+
+
+def _table(detections: Any, marking: str) -> Any:
+    is_file = isinstance(detections, str | os.PathLike)
+    return whole_table(Path(detections)) if is_file and marking == "synapses" else detections
 
 
 def _cut_off(detections: Any, scores: np.ndarray) -> float:
@@ -95,11 +126,9 @@ def _cut_off(detections: Any, scores: np.ndarray) -> float:
     return lowest if is_ours and lowest >= LOW_SCORE else 0
 
 
-def _score_profiles(placed: Placed, threshold: float, cut_off: float) -> dict[str, float]:
-    scores = placed.detections["score"].to_numpy(float)
-    is_hit = claim(*_near_pairs(placed), scores) >= 0
-    is_judged = is_hit | placed.detections["is_judged"].to_numpy()
-    ranking = Ranking(scores[is_judged], is_hit[is_judged], len(placed.marks))
+def _figures(matched: Matched, threshold: float, cut_off: float) -> dict[str, float]:
+    scores, is_hit, is_judged, marks = matched
+    ranking = Ranking(scores[is_judged], is_hit[is_judged], marks)
     _, precision, recall = ranking.curve()
     is_accepted = scores >= threshold
     return {

@@ -95,7 +95,7 @@ def evaluate(
         raise InputError(f"--repeats is {repeats}; give 1 to {MAX_REPEATS}")
     device = choose_device(device)
     opened = open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack))
-    marked = read_marks(marks, opened, mark_options)
+    marked = read_marks(marks, opened, mark_options.or_marking(settings.marking))
     data = prepare(opened, marked, settings, stages, weights, device, progress)
 
     tested = run_folds(data, ks, folds, repeats, progress)
@@ -121,7 +121,7 @@ def evaluate(
     return Evaluation(
         images=opened,
         marks=marked,
-        settings=settings,
+        settings=settings.changed({"marking": marked.marking}),
         k=recommended.k,
         threshold=recommended.threshold,
         headline=headline,

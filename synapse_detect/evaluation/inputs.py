@@ -32,22 +32,22 @@ def label(source: Any, kind: str) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else f"the {kind}"
 
 
-def read_detections(source: Any) -> pd.DataFrame:
+def read_detections(source: Any, between_layers: bool) -> pd.DataFrame:
     """Rows without a score column all tie."""
-    table = read_points_table(source)
+    table = read_points_table(source, between_layers)
     if "score" in table and not np.isfinite(table["score"]).all():
         raise InputError(f"{label(source, 'detections')}: has a score that is not finite; correct it")
     return table if "score" in table else table.assign(score=1.0)
 
 
 def place_by_name(
-    marks: Any, detections: Any, pixel_size_nm: float, section_thickness_nm: float | None
+    marks: Any, detections: Any, pixel_size_nm: float, section_thickness_nm: float | None, is_whole: bool
 ) -> Placed:
     """Without the images, every detection is judged."""
     is_file = isinstance(marks, str | os.PathLike)
     if not isinstance(marks, pd.DataFrame) and not (is_file and Path(marks).suffix.lower() in TABLE_SUFFIXES):
         raise InputError(f"{label(marks, 'marks')}: is no CSV table; give its images with --image")
-    tables = [read_points_table(marks), read_detections(detections)]
+    tables = [read_points_table(marks), read_detections(detections, is_whole)]
     names = [set(table["image"]) for table in tables]
     # Folders tell images apart only where a table needs them to; on its own, a lone image needs no name.
     shortened = [{name: PureWindowsPath(name).name.strip() for name in group} for group in names]
@@ -74,10 +74,14 @@ def place_by_name(
 
 
 def place_in_images(
-    marks: pd.DataFrame, regions: pd.DataFrame, detections: Any, images: Sequence[Image]
+    marks: pd.DataFrame, regions: pd.DataFrame, detections: Any, images: Sequence[Image], is_whole: bool
 ) -> Placed:
     """`marks` and `regions` are as in `Marks`."""
-    source, found, finder = label(detections, "detections"), read_detections(detections), ImageFinder(images)
+    source, found, finder = (
+        label(detections, "detections"),
+        read_detections(detections, is_whole),
+        ImageFinder(images),
+    )
     targets = finder.find_all(source, [name for name in found["image"].unique() if name])
     if (found["image"] == "").any():
         if finder.only_image is None:
@@ -96,12 +100,17 @@ def place_in_images(
             "give pixels, counted from 0, and check the order of x and y"
         )
     found = found.assign(image=table[:, 0], z=found["z"] + table[:, 1])
-
-    pairs = found.reset_index().merge(regions, on=["image", "z"])
-    is_inside = in_span(pairs["y"], pairs["y0"], pairs["y1"]) & in_span(pairs["x"], pairs["x0"], pairs["x1"])
     return Placed(
         marks,
-        found.assign(is_judged=found.index.isin(pairs["index"][is_inside])),
+        found.assign(is_judged=are_in_regions(found, regions)),
         [image.pixel_size_nm for image in images],
         [image.section_thickness_nm for image in images],
     )
+
+
+def are_in_regions(points: pd.DataFrame, regions: pd.DataFrame) -> np.ndarray:
+    """(n,) bool. A point between layers goes by the nearer."""
+    placed = points[PLACE].assign(z=points["z"].round().astype(int), row=np.arange(len(points)))
+    pairs = placed.merge(regions, on=["image", "z"])
+    is_inside = in_span(pairs["y"], pairs["y0"], pairs["y1"]) & in_span(pairs["x"], pairs["x0"], pairs["x1"])
+    return np.isin(np.arange(len(points)), pairs["row"][is_inside])

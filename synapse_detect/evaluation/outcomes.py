@@ -6,17 +6,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from torch.nn import functional as F
 
 from synapse_detect.evaluation.nested import Fold
 from synapse_detect.evaluation.stage_recall import is_accepted, own_marks
 from synapse_detect.geometry.blocks import Block
 from synapse_detect.model import pictures
-from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 OUTCOMES = ("hit", "miss", "false")
 CASES_PER_OUTCOME = 12
 LIKE_SHOWN = 2
 VIEWS = 4
+BESIDE_NM, VIEW_DEPTH_NM = (-120, -60, 0, 60, 120), 150
 _LOCAL = ["block", "block_y_nm", "block_x_nm"]
 
 
@@ -27,6 +28,8 @@ class Case(NamedTuple):
     picture: np.ndarray
     like_synapses: np.ndarray
     like_background: np.ndarray
+    layers_beside: dict[int, np.ndarray]
+    """For a whole synapse, patches above and below it, by their depth in nanometres."""
 
 
 class View(NamedTuple):
@@ -56,7 +59,7 @@ def outcomes_table(fold: Fold, gaps_nm: pd.DataFrame) -> pd.DataFrame:
         "row": rows[accepted],
     }
     low_scores = pd.Series(ranking.scores[ranking.is_hit], claimed[ranking.is_hit]).reindex(missed).to_numpy()
-    is_lost = gaps_nm[is_missed] > MATCH_RADIUS_NM
+    is_lost = gaps_nm[is_missed] > data.match_radius_nm
     cause = np.select(
         [~np.isnan(low_scores), is_lost["candidates"], is_lost["first_pass"]],
         ["scored below the threshold", "had no candidate nearby", "fell at the first pass"],
@@ -96,7 +99,14 @@ def _case(fold: Fold, row: dict) -> Case:
     by_class = (
         [other.picture for other in like if other.origin.is_synapse == kind] for kind in (True, False)
     )
-    return Case(row, pictures(data.scene, point)[0].cpu().numpy(), *map(np.array, by_class))
+    synapses, background = map(np.array, by_class)
+    beside = {}
+    if (volume := data.scene.volume) is not None:
+        places = volume.to_places(point) + F.pad(point.new_tensor(BESIDE_NM)[:, None], (0, 2))
+        beside = dict(
+            zip(BESIDE_NM, pictures(data.scene, volume.to_points(places)).cpu().numpy(), strict=True)
+        )
+    return Case(row, pictures(data.scene, point)[0].cpu().numpy(), synapses, background, beside)
 
 
 def busiest_views(folds: Sequence[Fold], outcomes: pd.DataFrame) -> list[View]:
@@ -105,11 +115,20 @@ def busiest_views(folds: Sequence[Fold], outcomes: pd.DataFrame) -> list[View]:
     marks = data.marks.cpu().numpy()
     boxes = np.reshape([fold.trial.held_out.box for fold in folds], (-1, 2, 2))
     detections = outcomes[outcomes["outcome"] != "miss"]
+
+    def shown(points: np.ndarray, number: int) -> np.ndarray:
+        """A whole synapse reaches into the layers beside its centre."""
+        is_shown = points[:, 0] == number
+        if (volume := data.scene.volume) is not None:
+            z_nm = volume.z_nm.cpu().numpy()
+            is_shown = np.abs(z_nm[points[:, 0].astype(int)] - z_nm[number]) <= VIEW_DEPTH_NM
+        return points[is_shown, 1:]
+
     return [
         View(
             data.blocks[number],
-            marks[marks[:, 0] == number, 1:],
-            detections.loc[detections["block"] == number, _LOCAL[1:]].to_numpy(),
+            shown(marks, number),
+            shown(detections[_LOCAL].to_numpy(), number),
             boxes - data.frames.origins[number].cpu().numpy(),
         )
         for number in sorted(pd.Series(marks[:, 0].astype(int)).value_counts().index[:VIEWS])

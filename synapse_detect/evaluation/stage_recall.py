@@ -7,7 +7,6 @@ import pandas as pd
 from torch import Tensor
 
 from synapse_detect.evaluation.nested import Fold
-from synapse_detect.geometry.neighbours import nearest_within
 from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 STAGES = ("keypoints", "filtered", "converged", "candidates", "first_pass", "detections")
@@ -33,12 +32,11 @@ def trace(fold: Fold) -> tuple[pd.Series, pd.DataFrame]:
     # The margins of blocks overlap, and would count their points twice.
     early = [data.frames.in_cores(points) for points in funnel]
     accepted = embedded.centres[fold.judged.rows[is_accepted(fold)]]
-    stages = [*early, funnel.candidates[embedded.ids], accepted]
+    stages = [*early, embedded.centres if embedded.wholes else funnel.candidates[embedded.ids], accepted]
     places = dict(zip(STAGES, map(data.to_global, stages), strict=True))
     counts = {stage: int(held_out.counts(points).sum()) for stage, points in places.items()}
     gaps_nm = {
-        stage: nearest_within(marks, points, FARTHEST_NM).distance.tolist()
-        for stage, points in places.items()
+        stage: data.nearest(marks, points, FARTHEST_NM).distance.tolist() for stage, points in places.items()
     }
     return pd.Series(counts | {"detections": len(accepted)}), pd.DataFrame(gaps_nm)
 
@@ -58,7 +56,11 @@ def candidate_scores(fold: Fold) -> tuple[np.ndarray, np.ndarray]:
     places, marks = map(data.to_global, (held_out.fit.funnel.candidates, data.marks))
     scores = np.full(len(places), -np.inf)
     scores[passed["id"]] = passed["score"]
-    own = nearest_within(marks[own_marks(fold)], places, MATCH_RADIUS_NM)
-    is_far = ~nearest_within(places, marks, data.settings.label.background_beyond_nm).is_found
-    at_marks = np.where(own.is_found.cpu().numpy(), scores[own.at.cpu().numpy()], -np.inf)
+    reach_nm = data.settings.label.background_beyond_nm
+    if data.settings.is_whole:  # Only what the votes add up to is classified.
+        places, scores = data.to_global(held_out.embedded.centres), passed["score"]
+        reach_nm = data.settings.whole.background_beyond_nm
+    own = data.nearest(marks[own_marks(fold)], places, data.match_radius_nm)
+    is_far = ~data.nearest(places, marks, reach_nm).is_found
+    at_marks = np.where(own.is_found.cpu().numpy(), np.append(scores, 0)[own.at.cpu().numpy()], -np.inf)
     return at_marks, scores[(is_far & held_out.counts(places)).cpu().numpy()]

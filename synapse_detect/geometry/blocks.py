@@ -6,7 +6,7 @@ grid depends only on the image and the model. So tiles, threads and workers cann
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import torch
@@ -21,6 +21,7 @@ SEAM_NM = 60.0
 DEFAULT_TILE_PIXELS = 48_000_000
 # A larger tile is no faster, and each thread holds one.
 MAX_TILE_SIDE_PX = 16_384
+MOST_SECTION_NM = 100.0
 
 
 class Image(Protocol):
@@ -28,6 +29,16 @@ class Image(Protocol):
 
     shape: tuple[int, int, int]
     pixel_size_nm: float
+    section_thickness_nm: float | None
+
+
+def is_volume(image: Image) -> bool:
+    return image.section_thickness_nm is not None and image.shape[0] > 1
+
+
+def has_depth(image: Image) -> bool:
+    """Whether its layers lie near enough to show a synapse as a whole."""
+    return image.shape[0] > 1 and (image.section_thickness_nm or math.inf) <= MOST_SECTION_NM
 
 
 class Span(NamedTuple):
@@ -102,12 +113,12 @@ def first_layers(images: Sequence[Image], gap: int) -> list[int]:
     return [0, *itertools.accumulate(image.shape[0] + gap for image in images)]
 
 
-def image_tiles(
-    image: Image, index: int, settings: BlockSettings, tile_size_px: int | None = None
-) -> Iterator[Tile]:
-    """All blocks of image number `index`, layer by layer, in tiles of one layer and at least one block.
+def layer_windows(
+    image: Image, settings: BlockSettings, tile_size_px: int | None = None
+) -> list[list[tuple[Span, Span]]]:
+    """The rows and columns of a layer's blocks, in rectangles of at least one that are read together.
 
-    With `tile_size_px` a tile holds the blocks that fit in a square of that side; without, part of one row.
+    With `tile_size_px` a rectangle holds those that fit in a square of that side; without, part of one row.
     """
     rows, columns = grid(image, settings)
     height, width = rows[0].stop, columns[0].stop
@@ -116,10 +127,8 @@ def image_tiles(
         across = math.ceil(len(columns) / math.ceil(len(columns) / across))
     else:
         down, across = (max(1, min(tile_size_px, MAX_TILE_SIDE_PX) // side) for side in (height, width))
-    for z in range(image.shape[0]):
-        for top, left in itertools.product(range(0, len(rows), down), range(0, len(columns), across)):
-            pairs = itertools.product(rows[top : top + down], columns[left : left + across])
-            yield tuple(Block(index, z, *pair) for pair in pairs)
+    corners = itertools.product(range(0, len(rows), down), range(0, len(columns), across))
+    return [list(itertools.product(rows[y : y + down], columns[x : x + across])) for y, x in corners]
 
 
 class Frames(NamedTuple):
@@ -129,17 +138,24 @@ class Frames(NamedTuple):
     """(n, 2): y and x of the block's corner."""
     cores: Tensor
     """(n, 2, 2): the least and the greatest y and x of the core, from that corner."""
+    beyond_nm: Tensor
+    """(n,) how far above or below the core of its slab it lies."""
 
     @classmethod
     def of(cls, images: Sequence[Image], blocks: Sequence[Block], device: torch.device) -> "Frames":
         sizes_nm = torch.tensor([images[block.image].pixel_size_nm for block in blocks])
         table = (torch.tensor([block[2:] for block in blocks]) * sizes_nm[:, None, None]).to(device)
-        return cls(table[..., 0], (table[..., 2:] - table[..., :1]).mT)
+        return cls(table[..., 0], (table[..., 2:] - table[..., :1]).mT, torch.zeros_like(table[:, 0, 0]))
+
+    def are_in_cores(self, points: Tensor, seam_nm: float = SEAM_NM) -> Tensor:
+        """(m, 3) -> (m,) whether its block keeps each point."""
+        blocks = points[:, 0].long()
+        low, high = self.cores[blocks].unbind(1)
+        is_within = ((points[:, 1:] >= low - seam_nm) & (points[:, 1:] < high + seam_nm)).all(1)
+        return is_within & (self.beyond_nm[blocks] <= seam_nm)
 
     def in_cores(self, points: Tensor) -> Tensor:
-        """The (m, 3) points that their blocks keep."""
-        low, high = self.cores[points[:, 0].long()].unbind(1)
-        return points[((points[:, 1:] >= low - SEAM_NM) & (points[:, 1:] < high + SEAM_NM)).all(1)]
+        return points[self.are_in_cores(points)]
 
     def in_image_nm(self, points: Tensor) -> Tensor:
         """(m, 3) points of blocks -> (m, 2) y and x from the image's corner."""

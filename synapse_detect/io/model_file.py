@@ -50,5 +50,9 @@ def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     """Its examples were normalised by planes alone, and it does not say how their tissue looked."""
     settings = record["settings"]
     normalise = settings["normalise"] | {"lighting": "plane", "spectrum": [], "greys": [], "ridges": 0}
-    settings = settings | {"normalise": normalise, "label": settings["label"] | {"dirt": False}}
+    settings = settings | {
+        "marking": "profiles",
+        "normalise": normalise,
+        "label": settings["label"] | {"dirt": False},
+    }
     return record | {"settings": settings, "calibration": None, "clear_share": FORMAT_1_CLEAR_SHARE}

@@ -1,11 +1,12 @@
 """How to read images and marks where the files do not say. Standard library only, so `--help` is quick."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.limits import PLAUSIBLE_PIXEL_SIZE_NM, PLAUSIBLE_SECTION_THICKNESS_NM
 
 MARK_UNITS = ("px", "calibrated", "nm", "um")
+MARKINGS = ("profiles", "synapses")
 RECTANGLE_MEANINGS = ("regions", "synapses")
 
 
@@ -67,6 +68,7 @@ class MarkOptions:
         rectangles: `--rectangles`. What ImageJ rectangles stand for, one of `RECTANGLE_MEANINGS`.
         synapse_types: `--synapse-type`. Cell Counter types or multi-point counters that are synapses.
         background_types: `--background-type`. Those that are not synapses.
+        marking: `--marking`. What one mark stands for, one of `MARKINGS`.
     """
 
     units: str | None = None
@@ -74,16 +76,22 @@ class MarkOptions:
     rectangles: str | None = None
     synapse_types: tuple[int, ...] = ()
     background_types: tuple[int, ...] = ()
+    marking: str | None = None
 
     def __post_init__(self) -> None:
         for flag, value, choices in (
             ("--mark-units", self.units, MARK_UNITS),
             ("--rectangles", self.rectangles, RECTANGLE_MEANINGS),
+            ("--marking", self.marking, MARKINGS),
         ):
             if value is not None and value not in choices:
                 raise InputError(f"{flag} is {value!r}; choose one of {', '.join(choices)}")
         if both := set(self.synapse_types) & set(self.background_types):
             raise InputError(f"type {min(both)} is both a --synapse-type and a --background-type; choose one")
+
+    def or_marking(self, marking: str | None) -> "MarkOptions":
+        """With `marking`, unless one is stated here."""
+        return replace(self, marking=self.marking or marking)
 
 
 DEFAULT_IMAGE_OPTIONS = ImageOptions()

@@ -9,8 +9,13 @@ from pydantic import BaseModel
 RECORD = "run.json"
 
 
+class _Settings(BaseModel):
+    marking: str | None = None
+
+
 class _Model(BaseModel):
     fingerprint: str
+    settings: _Settings = _Settings()
 
 
 class _Input(BaseModel):
@@ -44,6 +49,13 @@ def record_beside(table: Path) -> RunRecord | None:
     """The record of the run that wrote `table`, if it lies in that run's folder."""
     record = read_record(table.with_name(RECORD))
     return record if record and table.name in record.files else None
+
+
+def whole_table(table: Path) -> Path:
+    """In place of the profiles that a model of whole synapses wrote, its table of those synapses."""
+    record = record_beside(table)
+    is_whole = record is not None and record.model.settings.marking == "synapses"
+    return table.with_name("synapses.csv") if is_whole and table.name == "detections.csv" else table
 
 
 def read_record(path: Path) -> RunRecord | None:

@@ -60,5 +60,6 @@ diffuse = _by_device(plain.diffuse)
 scale_space_extrema = _by_device(plain.scale_space_extrema)
 climb = _by_device(plain.climb)
 sample_patches = _by_device(plain.sample_patches)
+sample_cubes = _by_device(plain.sample_cubes)
 neighbours_within = _by_device(plain.neighbours_within)
 grid_keys = plain.grid_keys

@@ -432,6 +432,62 @@ def _sample_patches(layers: np.ndarray, points: np.ndarray, axes: np.ndarray, pa
             out[at] = upper[at] * above + lower[at] * under
 
 
+def sample_cubes(
+    layers: Tensor, centres: Tensor, steps: Tensor, ends: Tensor, shape: tuple[int, int, int]
+) -> Tensor:
+    cubes = torch.empty(len(centres), *shape)
+    _sample_cubes(*map(_array, (layers, centres, steps, ends)), cubes.numpy())
+    return cubes
+
+
+@compiled
+def _sample_cubes(
+    layers: np.ndarray, centres: np.ndarray, steps: np.ndarray, ends: np.ndarray, cubes: np.ndarray
+) -> None:
+    """In two passes, as `_sample_patches`."""
+    _, height, width = layers.shape
+    _, deep, high, wide = cubes.shape
+    numbers = np.arange(deep * high * wide)
+    first = (numbers // (high * wide) - (deep - 1) / 2).astype(F32)
+    second = (numbers // wide % high - (high - 1) / 2).astype(F32)
+    third = (numbers % wide - (wide - 1) / 2).astype(F32)
+    planes, index = np.empty(len(numbers), np.uint32), np.empty(len(numbers), np.uint32)
+    share_z, share_y, share_x = np.empty_like(first), np.empty_like(first), np.empty_like(first)
+    last_y, last_x = F32(height - 1), F32(width - 1)
+    last_top, last_left = F32(max(height - 2, 0)), F32(max(width - 2, 0))
+    plane, below, beside = U64(height * width), U64(width if height > 1 else 0), U64(1 if width > 1 else 0)
+    for i in range(len(centres)):
+        flat, out = layers[ends[i, 0] :].ravel(), cubes[i].ravel()
+        last_z = F32(ends[i, 1] - ends[i, 0])
+        last_front, behind = max(last_z - F32(1), F32(0)), plane if last_z > 0 else U64(0)
+        centre_z, centre_y, centre_x = centres[i, 0] - F32(ends[i, 0]), centres[i, 1], centres[i, 2]
+        z1, y1, x1, z2, y2, x2, z3, y3, x3 = steps[i].ravel()
+        for at in range(len(index)):
+            z = centre_z + first[at] * z1 + second[at] * z2 + third[at] * z3
+            y = centre_y + first[at] * y1 + second[at] * y2 + third[at] * y3
+            x = centre_x + first[at] * x1 + second[at] * x2 + third[at] * x3
+            in_z, in_y, in_x = _clamp(z, last_z), _clamp(y, last_y), _clamp(x, last_x)
+            front, top = _clamp(np.floor(z), last_front), _clamp(np.floor(y), last_top)
+            left = _clamp(np.floor(x), last_left)
+            planes[at], index[at] = np.int32(front), np.int32(top) * np.int32(width) + np.int32(left)
+            share_z[at], share_y[at], share_x[at] = in_z - front, in_y - top, in_x - left
+            out[at] = _tent(abs(z - in_z) + abs(y - in_y) + abs(x - in_x))
+        for at in range(len(index)):
+            corner, right, down = U64(planes[at]) * plane + U64(index[at]), share_x[at], share_y[at]
+            near = _in_plane(flat, corner, below, beside, down, right)
+            far = _in_plane(flat, corner + behind, below, beside, down, right)
+            out[at] *= near + share_z[at] * (far - near)
+
+
+@numba.njit(inline="always")
+def _in_plane(
+    flat: np.ndarray, corner: np.uint64, below: np.uint64, beside: np.uint64, down: float, right: float
+) -> float:
+    upper = flat[corner] + right * (flat[corner + beside] - flat[corner])
+    lower = flat[corner + below] + right * (flat[corner + below + beside] - flat[corner + below])
+    return upper + down * (lower - upper)
+
+
 @compiled
 def _clamp(value: np.float32, last: np.float32) -> np.float32:
     value = value if value > 0 else F32(0)

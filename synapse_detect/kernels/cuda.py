@@ -389,9 +389,61 @@ def _sample_patches(
     y = tl.load(point + 1) + tl.load(axis) * down + tl.load(axis + 2) * across
     x = tl.load(point + 2) + tl.load(axis + 1) * down + tl.load(axis + 3) * across
     layer = layers + tl.load(point).to(tl.int64) * height * width
+    tl.store(
+        patches + index * size * size + at, _between_pixels(layer, y, x, height, width), at < size * size
+    )
+
+
+def sample_cubes(
+    layers: Tensor, centres: Tensor, steps: Tensor, ends: Tensor, shape: tuple[int, int, int]
+) -> Tensor:
+    cubes = layers.new_empty(len(centres), *shape)
+    programs = len(centres) * math.ceil(math.prod(shape) / LANES.value)
+    _launch(_sample_cubes, programs, layers, centres, steps, ends, cubes, *layers.shape[1:], *shape)
+    return cubes
+
+
+@triton.jit
+def _between_pixels(layer: tl.tensor, y: tl.tensor, x: tl.tensor, height: int, width: int) -> Any:
     top, left = tl.floor(y), tl.floor(x)
     upper = _pixel_or_zero(layer, top, left, height, width)
     upper += (x - left) * (_pixel_or_zero(layer, top, left + 1, height, width) - upper)
     lower = _pixel_or_zero(layer, top + 1, left, height, width)
     lower += (x - left) * (_pixel_or_zero(layer, top + 1, left + 1, height, width) - lower)
-    tl.store(patches + index * size * size + at, upper + (y - top) * (lower - upper), at < size * size)
+    return upper + (y - top) * (lower - upper)
+
+
+@_kernel
+def _sample_cubes(
+    layers: tl.tensor, centres: tl.tensor, steps: tl.tensor, ends: tl.tensor, cubes: tl.tensor,
+    height: int, width: int, deep: int, high: int, wide: int,
+) -> None:  # fmt: skip
+    size = deep * high * wide
+    parts = tl.cdiv(size, LANES)
+    index = (tl.program_id(0) // parts).to(tl.int64)
+    at = tl.program_id(0) % parts * LANES + tl.arange(0, LANES)
+    first = at // (high * wide) - (deep - 1) * 0.5
+    second, third = at // wide % high - (high - 1) * 0.5, at % wide - (wide - 1) * 0.5
+    centre, step = centres + index * 3, steps + index * 9
+    z = tl.load(centre) + tl.load(step) * first + tl.load(step + 3) * second + tl.load(step + 6) * third
+    y = (
+        tl.load(centre + 1)
+        + tl.load(step + 1) * first
+        + tl.load(step + 4) * second
+        + tl.load(step + 7) * third
+    )
+    x = (
+        tl.load(centre + 2)
+        + tl.load(step + 2) * first
+        + tl.load(step + 5) * second
+        + tl.load(step + 8) * third
+    )
+    first_z, last_z = tl.load(ends + index * 2).to(tl.float32), tl.load(ends + index * 2 + 1).to(tl.float32)
+    in_z = tl.minimum(tl.maximum(z, first_z), last_z)
+    in_y, in_x = tl.minimum(tl.maximum(y, 0.0), height - 1.0), tl.minimum(tl.maximum(x, 0.0), width - 1.0)
+    front = tl.floor(in_z)
+    behind = tl.minimum(front + 1, last_z)
+    near = _between_pixels(layers + front.to(tl.int64) * height * width, in_y, in_x, height, width)
+    far = _between_pixels(layers + behind.to(tl.int64) * height * width, in_y, in_x, height, width)
+    fade = tl.maximum(1 - tl.abs(z - in_z) - tl.abs(y - in_y) - tl.abs(x - in_x), 0.0)
+    tl.store(cubes + index * size + at, fade * (near + (in_z - front) * (far - near)), at < size)

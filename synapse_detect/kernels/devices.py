@@ -8,7 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import TypeVar
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from synapse_detect.errors import InputError
 from synapse_detect.kernels.threads import keeping_torch_default, one_opencv_thread, one_torch_thread
@@ -36,6 +38,11 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
             "use --device cpu, or run `synapse-detect doctor` to learn why"
         )
     return torch.device("cuda", int(number) if number else torch.cuda.current_device())
+
+
+def to_device(window: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(np.require(window, requirements=["C", "W"]))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 @functools.cache

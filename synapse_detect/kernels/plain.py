@@ -235,6 +235,26 @@ def sample_patches(layers: Tensor, points: Tensor, axes: Tensor, size_px: int) -
     return patches
 
 
+def sample_cubes(
+    layers: Tensor, centres: Tensor, steps: Tensor, ends: Tensor, shape: tuple[int, int, int]
+) -> Tensor:
+    """(m, 3) centres in voxels -> (m, *shape) trilinear cubes.
+
+    `steps[i, a]` is the (z, y, x) step along axis a of cube i. That cube is zero beside the layers, and
+    beyond the first and the last of its stack, which `ends[i]` names. It fades out over one voxel.
+    """
+    spans = [torch.arange(side, device=layers.device) - (side - 1) / 2 for side in shape]
+    places = centres[:, None] + torch.cartesian_prod(*spans) @ steps
+    low = F.pad(ends[:, None, :1], (0, 2))
+    high = torch.cat([ends[:, None, 1:], low[..., 1:] + ends.new_tensor(layers.shape[1:]) - 1], 2)
+    inside = places.clamp(low, high)
+    first, cubes = inside.floor(), torch.zeros_like(places[..., 0])
+    for corner in torch.cartesian_prod(*[torch.arange(2, device=layers.device)] * 3):
+        z, y, x = (first.long() + corner).minimum(high).unbind(2)
+        cubes += layers[z, y, x] * (1 - (inside - first - corner).abs()).prod(2)
+    return (cubes * (1 - (places - inside).abs().sum(2)).clamp(min=0)).view(len(centres), *shape)
+
+
 def neighbours_within(queries: Tensor, points: Tensor, radius: float) -> Tensor:
     """(q, 3) and (m, 3) -> (2, pairs) indices of each query and each point of its layer within `radius`.
 

@@ -6,19 +6,30 @@ import torch
 from torch import Tensor
 
 from synapse_detect.stages.layers import Scene
+from synapse_detect.stages.volume import Volume
 
 BLUR_NM = 11.0
 # Standard deviations of each change. Noise is per nanometre of pixel, as it averages out in larger ones.
 FOCUS, TAIL, GAIN, GAMMA, OFFSET, NOISE_NM = 0.5, 0.25, 0.12, 0.04, 0.12, 2.0
 
 
+def spoiled(patches: Tensor, clean: int, nm_per_px: float, random: torch.Generator) -> Tensor:
+    """(steps, batch, ...) patches, all reimaged. Those of each batch from `clean` on are soiled first."""
+    patches[:, clean:] = soiled(patches[:, clean:].flatten(0, 1), nm_per_px, random).view_as(
+        patches[:, clean:]
+    )
+    return reimaged(patches.flatten(0, 1), nm_per_px, random).view_as(patches)
+
+
 def reimaged(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tensor:
-    """(m, size, size) normalised patches, each with another focus, grey curve, gain, offset and noise."""
-    draws = torch.randn(6, len(patches), 1, 1, generator=random, device=patches.device)
+    """Normalised patches or cubes, each with another focus, grey curve, gain, offset and noise."""
+    draws = torch.randn(6, len(patches), *[1] * (patches.ndim - 1), generator=random, device=patches.device)
     focus, noise, gamma, tail, gain, offset = draws
-    span = torch.arange(patches.shape[1], device=patches.device) / max(BLUR_NM / nm_per_px, 0.6)
-    blur = (-0.5 * (span[:, None] - span) ** 2).softmax(1)
-    patches = patches.lerp(blur @ patches @ blur.T, (focus * FOCUS).clamp(max=1))
+    rows, columns = (
+        (-0.5 * (span[:, None] - span) ** 2).softmax(1)
+        for span in _spans(patches, 1 / max(BLUR_NM / nm_per_px, 0.6))
+    )
+    patches = patches.lerp(rows @ patches @ columns.T, (focus * FOCUS).clamp(max=1))
     # A gamma acts most on the darkest greys, which are the synapses' own.
     patches = patches + tail * TAIL * (patches + 1).clamp(-2, 0)
     patches = patches * ((gain * GAIN).exp() + gamma * GAMMA * patches) + offset * OFFSET
@@ -28,10 +39,10 @@ def reimaged(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tens
 
 def soiled(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tensor:
     """Each with a dark speck near its middle, or a dark band across it, as of dirt, a fold or myelin."""
-    draws = torch.rand(9, len(patches), 1, 1, generator=random, device=patches.device)
+    draws = torch.rand(9, len(patches), *[1] * (patches.ndim - 1), generator=random, device=patches.device)
     size, stretch, shift_y, shift_x, kind, darkness, texture, softness, bend = draws
-    span_nm = (torch.arange(patches.shape[1], device=patches.device) - (patches.shape[1] - 1) / 2) * nm_per_px
-    y, x = span_nm[:, None] + 60 * (shift_y - 0.5), span_nm + 60 * (shift_x - 0.5)
+    rows_nm, columns_nm = _spans(patches, nm_per_px)
+    y, x = rows_nm[:, None] + 60 * (shift_y - 0.5), columns_nm + 60 * (shift_x - 0.5)
     into_speck_nm = 30 + 140 * size - torch.hypot(y * (1 + 0.5 * stretch), x)
     into_band_nm = 30 + 70 * size - (y + (bend - 0.5) / 350 * x**2).abs()
     cover = (into_speck_nm.where(kind < 0.5, into_band_nm) / (3 + 7 * softness)).sigmoid()
@@ -40,11 +51,22 @@ def soiled(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tensor
     return patches.lerp(0.3 * texture * patches + grey, cover)
 
 
+def _spans(patches: Tensor, step: float) -> list[Tensor]:
+    """Where the rows and the columns lie from the middle."""
+    return [
+        (torch.arange(side, device=patches.device) - (side - 1) / 2) * step for side in patches.shape[-2:]
+    ]
+
+
 class Soiled(NamedTuple):
     """Gives patches as a scene does. The same points get the same dirt in every call."""
 
     scene: Scene
     seed: int
+
+    @property
+    def in_depth(self) -> Volume:
+        return self.scene.in_depth
 
     def patches(self, points_nm: Tensor, size_px: int, nm_per_px: float, turns: Tensor) -> Tensor:
         random = torch.Generator(points_nm.device).manual_seed(self.seed)

@@ -11,18 +11,17 @@ import torch
 from torch import Tensor
 
 from synapse_detect.config import Settings
-from synapse_detect.geometry.neighbours import nearest_within
-from synapse_detect.model import fitting, state
+from synapse_detect.model import fitting, state, whole_fitting
 from synapse_detect.model.calibration import Calibration
 from synapse_detect.model.embedder import Embedded, Embedder
-from synapse_detect.model.encoder_training import LabelledPoints
 from synapse_detect.model.examples import Examples, Neighbour, Origin, pictures
+from synapse_detect.model.network_training import LabelledPoints
 from synapse_detect.model.pretrained import Backbone
-from synapse_detect.stages.chain import Funnel, Stages, converge_marks, find_candidates, find_keypoints
+from synapse_detect.model.whole import WholeEmbedder
+from synapse_detect.stages.chain import Funnel, Stages, find_candidates, find_keypoints
 from synapse_detect.stages.classify import Neighbours
 from synapse_detect.stages.layers import Scene
 
-SAME_POINT_NM, CANDIDATE_REACH_NM = 10.0, 500.0
 SEARCHED_PER_SHOWN = 16
 
 
@@ -58,7 +57,10 @@ class Model:
         locate: Callable[[Tensor], pd.DataFrame],
     ) -> "Model":
         """`locate` gives the image, z, y and x of points in the scene."""
-        parts = fitting.fit(scene, labelled, Embedder(settings, stages), backbone, locate)
+        if settings.is_whole:
+            parts = whole_fitting.fit(scene, labelled, WholeEmbedder(settings, stages), backbone, locate)
+        else:
+            parts = fitting.fit(scene, labelled, Embedder(settings, stages), backbone, locate)
         return cls(settings, stages, labelled.points.device, max_brightness, *parts)
 
     def funnel(self, scene: Scene) -> Funnel:
@@ -98,14 +100,7 @@ class Model:
 
     def embed_clicks(self, scene: Scene, clicks: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
         """The (m, rotations, d) vectors and the pictures that (m, 3) clicks have as examples."""
-        points = converge_marks(scene, clicks, self.settings, self.stages)
-        # A detection lies a little off its candidate, and it is the candidate that the user has judged.
-        is_near = nearest_within(candidates, clicks, CANDIDATE_REACH_NM).is_found
-        passed = self._embedder.shortlist(scene, candidates[is_near])[1]
-        own = nearest_within(clicks, passed.centres, SAME_POINT_NM)
-        points[own.is_found] = passed.points[own.at[own.is_found]]
-        screened = self._embedder.screen(scene, points)
-        vectors = self._embedder.example_vectors(scene, screened, self._embedder.features(scene, screened))
+        vectors, points = self._embedder.click_vectors(scene, clicks, candidates)
         return vectors, pictures(scene, points)
 
     def with_examples(

@@ -9,14 +9,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.config import Settings
-from synapse_detect.geometry.neighbours import gap_to_better
+from synapse_detect.geometry.neighbours import gap_to_better, nearest_within
 from synapse_detect.model.encoder import Encoder
 from synapse_detect.model.projection import Projection, affine
-from synapse_detect.model.resnet import Trunk
-from synapse_detect.stages.chain import Stages
+from synapse_detect.model.resnet import VIEWS, Trunk
+from synapse_detect.stages.chain import Stages, converge_marks
 from synapse_detect.stages.disk import disk_pixels
 from synapse_detect.stages.layers import Scene
 from synapse_detect.stages.orient import membrane_angles
+
+SAME_POINT_NM, CANDIDATE_REACH_NM = 10.0, 500.0
 
 
 class Screened(NamedTuple):
@@ -32,14 +34,30 @@ class Screened(NamedTuple):
         return Screened(*(values[index] for values in self))
 
 
+class Wholes(NamedTuple):
+    """What only whole synapses have."""
+
+    support: Tensor
+    below_nm: Tensor
+    """From the layer of its centre to the centre itself."""
+    half_depth_nm: Tensor
+    slopes: Tensor
+    """(m, 2) how far its profiles move in y and x for each nanometre of depth."""
+
+
 class Embedded(NamedTuple):
-    """The candidates that the first pass lets through."""
+    """The candidates that the first pass lets through, or the whole synapses that they make up."""
 
     ids: Tensor
     """(m,) the row of each among all candidates."""
     centres: Tensor
     """(m, 3) where the synapse would be marked."""
     vectors: Tensor
+    wholes: Wholes | None = None
+
+    def take(self, index: Tensor) -> "Embedded":
+        wholes = self.wholes and Wholes(*(values[index] for values in self.wholes))
+        return Embedded(self.ids[index], self.centres[index], self.vectors[index], wholes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,9 +129,22 @@ class Embedder:
         turned = [self.features(scene, screened, 2 * math.pi * turn / count) for turn in range(1, count)]
         return torch.stack([self.vectors(view, screened) for view in (features, *turned)], 1)
 
+    def click_vectors(self, scene: Scene, clicks: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
+        """The `example_vectors` of (m, 3) clicks, and the points that they describe."""
+        points = converge_marks(scene, clicks, self.settings, self.stages)
+        # A detection lies a little off its candidate, and it is the candidate that the user has judged.
+        is_near = nearest_within(candidates, clicks, CANDIDATE_REACH_NM).is_found
+        passed = self.shortlist(scene, candidates[is_near])[1]
+        own = nearest_within(clicks, passed.centres, SAME_POINT_NM)
+        points[own.is_found] = passed.points[own.at[own.is_found]]
+        screened = self.screen(scene, points)
+        return self.example_vectors(scene, screened, self.features(scene, screened)), points
+
     def _detection_vectors(self, scene: Scene, screened: Screened) -> Tensor:
         """`vectors` of `features`, from fewer views of the trunk where a refiner makes up for the rest."""
         if self.refiner is None or not isinstance(self.network, Trunk):
             return self.vectors(self.features(scene, screened), screened)
-        views = self.network.features(scene, screened.points, screened.angles, self.settings.features.views)
+        views = self.network.features(
+            scene, screened.points, screened.angles, VIEWS[: self.settings.features.views]
+        )
         return affine(torch.cat([views.mean(1), screened.embedding], 1), self.refiner)

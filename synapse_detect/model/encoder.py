@@ -15,6 +15,7 @@ from synapse_detect.stages.orient import view_turns
 
 EMBEDDING = 32
 SHIFT_UNIT_NM = 100.0
+PATCHES_AT_ONCE = {"cpu": 8192, "cuda": 262_144}
 
 
 class Prediction(NamedTuple):
@@ -36,14 +37,14 @@ class Encoder(PatchNetwork):
             self.convolutions.append(nn.Conv2d(inputs, outputs, kernel, stride, device="meta"))
             self.add_module(str(depth), self.convolutions[-1])  # As model files name them.
             side = (side - kernel) // stride + 1
+        self.norms = nn.ModuleList(nn.Identity() for _ in self.convolutions)
         self.embed = nn.Linear(channels[-1] * side**2, EMBEDDING, device="meta")
         self.head = nn.Linear(EMBEDDING, 3, device="meta")
 
     def forward(self, x: Tensor) -> Tensor:
         """(m, size, size) -> (m, 3 + EMBEDDING): log-odds, the shift to the mark, the embedding."""
-        x = convolve_grey(x, self.convolutions[0]).relu_()
-        for convolution in self.convolutions[1:]:
-            x = convolution(x).relu_()
+        for number, (convolution, norm) in enumerate(zip(self.convolutions, self.norms, strict=True)):
+            x = norm(convolution(x) if number else convolve_grey(x, convolution)).relu_()
         # With so few units, none may die.
         x = F.leaky_relu(self.embed(x.permute(0, 2, 3, 1).flatten(1)), 0.2)
         return torch.cat([self.head(x), x], 1)
@@ -51,8 +52,11 @@ class Encoder(PatchNetwork):
     def predict(self, scene: Scene, points: Tensor, angles: Tensor, views: int | None = None) -> Prediction:
         """(m, 3) points and their (m,) membrane angles -> the mean over `views`, by default the settings'."""
         turns = view_turns(angles, views or self.settings.views)
-        patches = scene.patches(points, self.settings.patch_px, self.settings.nm_per_px, turns[:, 0])
-        outputs = self.infer(patches, range(turns.shape[1]))
+        size, count = (self.settings.patch_px, self.settings.nm_per_px), PATCHES_AT_ONCE[points.device.type]
+        batches = zip(points.split(count), turns[:, 0].split(count), strict=True)
+        outputs = torch.cat(
+            [self.infer(scene.patches(at, *size, turn), range(turns.shape[1])) for at, turn in batches]
+        )
         outputs[..., 1:3] = shift_nm(outputs, turns)
         mean = outputs.mean(1)
         return Prediction(mean[:, 0], mean[:, 1:3], mean[:, 3:])
@@ -60,4 +64,4 @@ class Encoder(PatchNetwork):
 
 def shift_nm(outputs: Tensor, turns: Tensor) -> Tensor:
     """From the network's outputs for turned patches to the way to the mark in the image."""
-    return (outputs[..., 1:3, None] * turns).sum(-2) * SHIFT_UNIT_NM
+    return (outputs[..., 1 : 1 + turns.shape[-1], None] * turns).sum(-2) * SHIFT_UNIT_NM

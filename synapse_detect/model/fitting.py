@@ -9,18 +9,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from synapse_detect.config import FirstPassSettings, Settings
+from synapse_detect.config import FirstPassSettings
 from synapse_detect.model.augmentation import Soiled
 from synapse_detect.model.embedder import Embedder, Screened
-from synapse_detect.model.encoder_training import LabelledPoints, train_encoder
+from synapse_detect.model.encoder_training import train_encoder
 from synapse_detect.model.examples import Examples, pictures
+from synapse_detect.model.network_training import LabelledPoints
 from synapse_detect.model.pretrained import Backbone
 from synapse_detect.model.projection import Projection, discriminant_scores, ridge_regression
 from synapse_detect.stages.classify import condense
 from synapse_detect.stages.label import looks_unmarked
 from synapse_detect.stages.layers import Scene
 
-MIN_BACKGROUND_POOL = 600
+MIN_BACKGROUND_POOL, MOST_SYNAPSE_EXAMPLES = 600, 2000
 HARD_SHARE_OF_POOL = 0.75
 DIRT_EXAMPLES = 64
 ESTIMATOR_RIDGE, REFINER_RIDGE = 1e-3, 0.03
@@ -33,7 +34,7 @@ def fit(
     backbone: Backbone | None,
     locate: Callable[[Tensor], pd.DataFrame],
 ) -> tuple[Embedder, Examples]:
-    settings, doubts = embedder.settings, embedder.settings.label.doubt_unmarked
+    settings = embedder.settings
     if settings.first_pass.enabled:
         first_pass = train_encoder(
             scene, labelled, settings.first_pass.encoder, settings.label, settings.seed
@@ -50,9 +51,29 @@ def fit(
     passed, described = _cut_offs(at_marks, at_candidates, settings.first_pass)
     embedder = replace(embedder, passed_log_odds=passed, described_log_odds=described)
 
+    # A candidate beside a mark adds little once there are very many.
+    spare = shuffled(labelled.is_synapse & ~labelled.is_users, settings.seed)
+    spare = spare[max(MOST_SYNAPSE_EXAMPLES - int((labelled.is_synapse & labelled.is_users).sum()), 0) :]
+    labelled = labelled._replace(is_synapse=labelled.is_synapse.index_fill(0, spare, False))
+    synapses = min(int(labelled.is_synapse.sum()), MOST_SYNAPSE_EXAMPLES)
+    pool_size = max(round(settings.classify.pool_per_synapse * synapses), MIN_BACKGROUND_POOL)
+    return fit_examples(scene, labelled, log_odds, embedder, backbone, locate, pool_size)
+
+
+def fit_examples(
+    scene: Scene,
+    labelled: LabelledPoints,
+    hardness: Tensor,
+    embedder: Embedder,
+    backbone: Backbone | None,
+    locate: Callable[[Tensor], pd.DataFrame],
+    pool_size: int,
+) -> tuple[Embedder, Examples]:
+    """Describe the synapses and a pool of the background, project them, and keep the telling ones."""
+    settings, doubts = embedder.settings, embedder.settings.label.doubt_unmarked
     is_certain, synapses = labelled.is_synapse | labelled.is_users, int(labelled.is_synapse.sum())
     certain = is_certain.nonzero()[:, 0]
-    pool = _background_pool(labelled.is_background & ~is_certain, log_odds, synapses, settings)
+    pool = _background_pool(labelled.is_background & ~is_certain, hardness, pool_size, settings.seed)
     chosen = torch.cat([certain, pool])
     screened = embedder.screen(scene, labelled.points[chosen], labelled.angles[chosen])
     views = (
@@ -87,7 +108,7 @@ def fit(
     condensed = condense(embedder.vectors(features, screened)[len(certain) :], wanted, settings.seed)
     kept = torch.cat([torch.arange(len(certain), device=certain.device), len(certain) + condensed])
     screened, is_synapse = screened.take(kept), is_synapse[kept]
-    marks = screened.points + F.pad(labelled.to_mark_nm[chosen[kept]], (1, 0)) * is_synapse[:, None]
+    marks = labelled.marks[chosen[kept]].where(is_synapse[:, None], screened.points)
     origins = locate(marks).assign(is_synapse=is_synapse.tolist())
     vectors = embedder.example_vectors(scene, screened, features[kept])
     shown = torch.cat(
@@ -96,13 +117,18 @@ def fit(
     return embedder, Examples.of(origins, vectors, shown)
 
 
-def _background_pool(is_background: Tensor, log_odds: Tensor, synapses: int, settings: Settings) -> Tensor:
-    """The background that the first pass finds hardest, and a random sample of the rest."""
-    size = max(round(settings.classify.pool_per_synapse * synapses), MIN_BACKGROUND_POOL)
-    members = is_background.nonzero()[:, 0]
-    order = torch.randperm(len(members), generator=torch.Generator().manual_seed(settings.seed))
-    members = members[order.to(members.device)]
-    hardest = log_odds[members].argsort(descending=True, stable=True)[: int(size * HARD_SHARE_OF_POOL)]
+def shuffled(is_member: Tensor, seed: int) -> Tensor:
+    """The indices of the members, in a random order."""
+    members = is_member.nonzero()[:, 0]
+    return members[
+        torch.randperm(len(members), generator=torch.Generator().manual_seed(seed)).to(members.device)
+    ]
+
+
+def _background_pool(is_background: Tensor, hardness: Tensor, size: int, seed: int) -> Tensor:
+    """The hardest background, and a random sample of the rest."""
+    members = shuffled(is_background, seed)
+    hardest = hardness[members].argsort(descending=True, stable=True)[: int(size * HARD_SHARE_OF_POOL)]
     is_hard = torch.zeros_like(members, dtype=torch.bool).index_fill_(0, hardest, True)
     return torch.cat([members[is_hard], members[~is_hard]])[:size]
 
@@ -112,6 +138,8 @@ def _with_projections(embedder: Embedder, views: Tensor, screened: Screened, is_
     settings, features = embedder.settings, views.mean(1)
     if not embedder.uses_disks:
         embedder = replace(embedder, projection=Projection.fit(features, is_synapse, settings.features))
+    if settings.is_whole:
+        return embedder
     if embedder.first_pass is not None:
         spread = (embedder.vectors(features, screened).var(0).sum() / 2).sqrt()
         gain = settings.first_pass.weight * spread / screened.log_odds.std().clamp(min=1e-6)

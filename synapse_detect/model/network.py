@@ -1,6 +1,7 @@
 """What the networks share: weights that are given, and quick passes over many patches."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -17,27 +18,32 @@ BATCH_SIZES = 8
 
 
 class PatchNetwork(nn.Module):
-    """(m, size, size) -> (m, outputs). Layers are built on the meta device, and then get their weights."""
+    """(m, ...) patches -> (m, outputs). Layers are built on the meta device, and then get their weights."""
 
     _fast: nn.Module
+    memory_format = torch.channels_last
 
     def freeze(self, weights: dict[str, Tensor]) -> Self:
         """Take `weights` for good, with a copy in the device's fastest precision for `infer`."""
         self.load_state_dict(weights, assign=True)
         device = next(self.requires_grad_(False).parameters()).device
-        fast = copy.deepcopy(self.to(device)).to(fastest_dtype(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        fast = copy.deepcopy(self.to(device)).to(fastest_dtype(device), memory_format=self.memory_format)  # type: ignore[call-overload]
         vars(self)["_fast"] = fast  # Not a submodule, so that it stays out of the state.
         return self
 
     def infer(self, patches: Tensor, views: Sequence[int]) -> Tensor:
-        """(m, size, size) -> (m, views, outputs) float32, for `views` as `view_turns` numbers them.
+        """(m, ...) -> (m, views, outputs) float32.
 
         Batches are padded to a few sizes, because convolution libraries compile a kernel for each new shape.
         """
         pixels = CPU_BATCH_PIXELS if patches.device.type == "cpu" else GPU_BATCH_PIXELS
-        step = max(1, pixels // (BATCH_SIZES * len(views) * patches.shape[1] * patches.shape[2]))
+        step = max(1, pixels // (BATCH_SIZES * len(views) * math.prod(patches.shape[1:])))
         padding = -len(patches) % step if len(patches) else step
-        padded = F.pad(patches.to(fastest_dtype(patches.device)), (0, 0, 0, 0, 0, padding))
+        padded = F.pad(patches.to(fastest_dtype(patches.device)), (0, 0) * (patches.ndim - 1) + (0, padding))
         batches = padded.split(step * BATCH_SIZES)
-        outputs = [self._fast(view_patches(batch, views).flatten(0, 1)) for batch in batches]
+        outputs = [self._fast(self.viewed(batch, views).flatten(0, 1)) for batch in batches]
         return torch.cat(outputs).unflatten(0, (-1, len(views)))[: len(patches)].float()
+
+    def viewed(self, patches: Tensor, views: Sequence[int]) -> Tensor:
+        """(m, ...) -> (m, views, ...)."""
+        return view_patches(patches, views)

@@ -1,5 +1,7 @@
 """Pretrained features: the first two stages of ResNet-18 (He et al. 2016), frozen."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -78,7 +80,7 @@ class Trunk(PatchNetwork):
             pooled.append(block.pooling @ x.permute(0, 2, 3, 1).flatten(1, 2))
         return torch.cat(pooled, 1)
 
-    def features(self, scene: Scene, points: Tensor, angles: Tensor, views: int = len(VIEWS)) -> Tensor:
+    def features(self, scene: Scene, points: Tensor, angles: Tensor, views: Sequence[int] = VIEWS) -> Tensor:
         """(m, 3) points and their (m,) membrane angles -> (m, views, 384)."""
         patches = scene.patches(points, self.settings.patch_px, self.settings.nm_per_px, turn(angles))
-        return self.infer(patches, VIEWS[:views])
+        return self.infer(patches, views)

@@ -1,5 +1,6 @@
 """The parts of a model as a JSON record and named arrays, and back."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from synapse_detect.model.encoder import Encoder
 from synapse_detect.model.examples import Examples
 from synapse_detect.model.projection import Projection
 from synapse_detect.model.resnet import Trunk
+from synapse_detect.model.voter import Voter
+from synapse_detect.model.whole import WholeEmbedder
 from synapse_detect.stages.chain import Stages
 
 NUMBERS = ("passed_log_odds", "described_log_odds", "log_odds_gain")
@@ -29,6 +32,8 @@ def pack(embedder: Embedder, examples: Examples) -> tuple[dict[str, Any], dict[s
         "refiner": {} if embedder.refiner is None else {"weight": embedder.refiner},
         "examples": tensors,
     }
+    if isinstance(embedder, WholeEmbedder) and embedder.voter:
+        groups["voter"], record["discriminant"] = embedder.voter.state_dict(), list(embedder.discriminant)
     return record, {
         f"{group}/{name}": part.cpu().numpy()
         for group, parts in groups.items()
@@ -49,7 +54,7 @@ def unpack(
         groups.setdefault(group, {})[name] = torch.tensor(np.ascontiguousarray(array), device=device)
     features = settings.features
     network = Trunk(features) if features.kind == "pretrained" else Encoder(features.encoder)
-    embedder = Embedder(
+    embedder = (WholeEmbedder if settings.is_whole else Embedder)(
         settings,
         stages,
         Encoder(settings.first_pass.encoder).freeze(groups["first_pass"]) if "first_pass" in groups else None,
@@ -59,4 +64,7 @@ def unpack(
         groups.get("refiner", {}).get("weight"),
         **{name: record[name] for name in NUMBERS},
     )
+    if isinstance(embedder, WholeEmbedder):
+        voter = Voter(settings.whole.voter).freeze(groups["voter"])
+        embedder = replace(embedder, voter=voter, discriminant=tuple(record["discriminant"]))
     return embedder, Examples(**groups["examples"], image_names=tuple(record["image_names"]))

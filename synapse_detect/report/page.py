@@ -11,14 +11,14 @@ import numpy as np
 from synapse_detect import __version__
 from synapse_detect.config import Settings
 from synapse_detect.evaluation.cross_validation import Evaluation
-from synapse_detect.evaluation.outcomes import View
+from synapse_detect.evaluation.outcomes import VIEW_DEPTH_NM, View
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks.marked_area import describe_area, is_narrowed
 from synapse_detect.model import PICTURE_NM_PER_PX, PICTURE_PX
 from synapse_detect.report import plots
 from synapse_detect.report.pictures import RING_NM, area_picture, to_display
 from synapse_detect.training.folds import guard_nm
-from synapse_detect.training.ranking import MATCH_RADIUS_NM
+from synapse_detect.training.ranking import MATCH_RADIUS_NM, WHOLE_MATCH_RADIUS_NM
 
 VIEW_SIDE_PX = 1000
 JPEG_QUALITY = 85
@@ -51,12 +51,13 @@ def render_page(evaluation: Evaluation, sweep_plot: bytes) -> str:
         views=[_view(view, evaluation.images[view.block.image]) for view in evaluation.views],
         area=describe_area(marks, images),
         area_picture=area_picture(images, marks) if is_narrowed(marks, images) else None,
-        changed_settings=_differences(settings.model_dump(), Settings().model_dump()),
+        changed_settings=_differences(settings.model_dump(), Settings(marking=settings.marking).model_dump()),
         metric_names=plots.METRIC_NAMES,
         stage_names=plots.STAGE_NAMES,
-        match_nm=round(MATCH_RADIUS_NM),
+        match_nm=round(WHOLE_MATCH_RADIUS_NM if settings.is_whole else MATCH_RADIUS_NM),
         guard_nm=round(guard_nm(settings)),
         patch_nm=round(PICTURE_PX * PICTURE_NM_PER_PX),
+        view_depth_nm=VIEW_DEPTH_NM,
         ring_nm=RING_NM,
         version=__version__,
     )

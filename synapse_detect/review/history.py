@@ -12,6 +12,7 @@ from synapse_detect.io.files import atomic_path, reading
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks, read_marks, write_marks
 from synapse_detect.io.marks.marked_area import inferred_regions
+from synapse_detect.io.marks.marking import recognise_marking
 from synapse_detect.io.marks.records import tidy_points, tidy_regions
 from synapse_detect.io.options import MarkOptions
 from synapse_detect.model import Origin
@@ -32,7 +33,12 @@ class History:
         self.removed_path = path.with_suffix(".removed.json")
         self._on_disk = self._read_bytes()
         self.was_resumed = self._on_disk is not None
-        marks = read_marks(path, images) if self.was_resumed else read_marks(marks, images, options)
+        self.marking = options.marking
+        marks = (
+            read_marks(path, images, MarkOptions(marking=options.marking))
+            if self.was_resumed
+            else read_marks(marks, images, options)
+        )
         removed = []
         if self.was_resumed and self.removed_path.exists():
             with reading(self.removed_path, "a list of removed examples"):
@@ -56,10 +62,12 @@ class History:
         if regions is None and not before.marks.is_area_inferred:
             regions = before.marks.regions
         is_inferred = regions is None or regions.empty  # This is how a file without regions is read.
-        if is_inferred:
-            regions = inferred_regions(points[points["is_synapse"]], self.images)
+        synapses = points[points["is_synapse"]]
+        stated = tidy_regions([] if is_inferred else regions)
+        marking = recognise_marking(synapses, stated, self.images, self.marking)
+        regions = inferred_regions(synapses, self.images, marking[0]) if is_inferred else stated
         details = before.marks.details.filter(points.index, axis=0)
-        marks = Marks(points, tidy_regions(regions), details, is_inferred)
+        marks = Marks(points, regions, details, is_inferred, *marking)
         self._save(Notes(marks, before.removed if removed is None else removed))
         self._steps.append((before, place))
 

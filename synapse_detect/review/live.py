@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from synapse_detect.config import BlockSettings
-from synapse_detect.detection.candidates import scored
+from synapse_detect.config import Settings
+from synapse_detect.detection.candidates import accepted, scored
 from synapse_detect.detection.profiles import detections_table, select_layers, whole_layers
 from synapse_detect.detector import Detector
 from synapse_detect.geometry.blocks import Block, grid
 from synapse_detect.geometry.coordinates import in_span, px_to_edge
+from synapse_detect.geometry.slabs import layer_stride
 from synapse_detect.io.images import Image
 from synapse_detect.model import Model
 from synapse_detect.progress import Progress
@@ -24,17 +25,19 @@ DETECTION_COLUMNS = {"image": "int64", "z": "int64", "y": "float64", "x": "float
 MAX_AREA_NM2 = 10_000e6
 
 
-def blocks_around(images: Sequence[Image], centre: Place, settings: BlockSettings) -> list[Block]:
+def blocks_around(images: Sequence[Image], centre: Place, settings: Settings) -> list[Block]:
     """All blocks if they fit in `MAX_AREA_NM2`; else those nearest to `centre`, then the next images'."""
     chosen: list[Block] = []
     left_nm2 = MAX_AREA_NM2
     for number in [*range(centre.image, len(images)), *range(centre.image)]:
         image = images[number]
-        rows, columns = grid(image, settings)
+        rows, columns = grid(image, settings.grid)
         block_nm2 = math.prod(image.shape[1:]) * image.pixel_size_nm**2 / (len(rows) * len(columns))
+        block_nm2 /= layer_stride(image)
         count = int(left_nm2 / block_nm2) if chosen else max(1, int(left_nm2 / block_nm2))
         # Layers count as far apart, so that a deep stack gives a wide slab and not a thin column.
-        gaps_nm = [np.abs(np.arange(image.shape[0]) - centre.z) * settings.side_nm / 4]
+        step_nm = image.section_thickness_nm if settings.is_whole else settings.grid.side_nm / 4
+        gaps_nm = [np.abs(np.arange(image.shape[0]) - centre.z) * (step_nm or 0)]
         for spans, at in ((rows, centre.y), (columns, centre.x)):
             middles = np.array([(span.core_start + span.core_stop) / 2 for span in spans])
             gaps_nm.append(np.abs(middles - px_to_edge(at)) * image.pixel_size_nm)
@@ -68,11 +71,17 @@ class LiveDetections:
         self._candidates = np.concatenate([layer.candidates for layer in self._layers])
 
     def detections(self, model: Model) -> pd.DataFrame:
-        """What `model`, which may have other examples, detects at a threshold of 0."""
+        """What `model`, which may have other examples, detects at a threshold of 0.
+
+        A whole synapse comes once, in the layer of its centre.
+        """
         ends = np.cumsum([len(layer.candidates) for layer in self._layers])
         parts = np.split(scored(model, self._candidates, self._vectors)[0], ends[:-1])
         layers = [layer._replace(candidates=part) for layer, part in zip(self._layers, parts, strict=True)]
-        table = detections_table(model, self.images, list(select_layers(model, self.images, layers)), 0)
+        layers = list(select_layers(model, self.images, layers))
+        table = detections_table(
+            model, self.images, layers, [accepted(layer.candidates, 0) for layer in layers]
+        )
         return by_number(self.images, table[[*DETECTION_COLUMNS, "id"]])
 
     def vector(self, candidate_id: int) -> torch.Tensor:

@@ -27,17 +27,22 @@ class Place(NamedTuple):
 
 
 def nearest(
-    images: Sequence[Image], queries: pd.DataFrame, points: pd.DataFrame, radius_nm: float
+    images: Sequence[Image],
+    queries: pd.DataFrame,
+    points: pd.DataFrame,
+    radius_nm: float,
+    in_depth: bool = False,
 ) -> Nearest:
-    """For each query, the position of the nearest point of its layer within `radius_nm`."""
+    """For each query, the row of the nearest point in reach: of its layer, or `in_depth` of its image."""
     sizes_nm = np.array([image.pixel_size_nm for image in images])
+    steps = np.array([(image.section_thickness_nm or 1e6) if in_depth else 1 for image in images])
 
     def in_nm(table: pd.DataFrame) -> np.ndarray:
         image, z, y, x = table[list(Place._fields)].to_numpy(float).T
         size_nm = sizes_nm[image.astype(int)]
-        return np.column_stack([image, z, y * size_nm, x * size_nm])
+        return np.column_stack([image, z * steps[image.astype(int)], y * size_nm, x * size_nm])
 
-    return nearest_row(in_nm(queries), in_nm(points), radius_nm)
+    return nearest_row(in_nm(queries), in_nm(points), radius_nm, 3 if in_depth else 2)
 
 
 def by_number(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:

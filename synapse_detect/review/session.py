@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from synapse_detect.config import LabelSettings, Settings
-from synapse_detect.detection.scenes import read_scene
+from synapse_detect.detection.scenes import read_around
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Frames, home_block
@@ -24,7 +24,7 @@ from synapse_detect.io.marks.marked_area import area_um2, inferred_regions
 from synapse_detect.io.marks.records import BOX_COLUMNS, by_name
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
 from synapse_detect.io.replacing import replacing
-from synapse_detect.io.run_record import record_beside
+from synapse_detect.io.run_record import record_beside, whole_table
 from synapse_detect.kernels.devices import choose_device
 from synapse_detect.model import Neighbour, Origin
 from synapse_detect.progress import Progress, silent
@@ -34,10 +34,9 @@ from synapse_detect.review.live import DETECTION_COLUMNS, LiveDetections, blocks
 from synapse_detect.review.order import informative_first
 from synapse_detect.review.places import Place, by_number, nearest
 from synapse_detect.stages.chain import STANDARD_STAGES
-from synapse_detect.training.ranking import MATCH_RADIUS_NM
+from synapse_detect.training.ranking import MATCH_RADIUS_NM, WHOLE_MATCH_RADIUS_NM
 
 SUFFIX = ".review.csv"
-SAME_SYNAPSE_NM = LabelSettings().synapse_within_nm
 # Missed synapses lie below the threshold, so the queue reaches down to this share of it.
 LOWEST_ASKED = 0.1
 
@@ -92,20 +91,24 @@ class Review:
         if detections is not None and Path(detections).is_dir():
             detections = Path(detections, "detections.csv")
         check_output(self.path, [detections] if detections else [], overwrite=True)
-        self._history = History(self.path, self.images, [] if marks is None else marks, mark_options)
-        self.was_resumed = self._history.was_resumed
-        self._given = _read_detections(detections, self.images)
         sources = (marks, model, detections, self.path)
         self._inputs = [source for source in sources if isinstance(source, str | Path)]
         self._weights, self._device = weights, choose_device(device)
-        if model is None and self.was_resumed and self.model_path.exists():
+        if model is None and self.path.exists() and self.model_path.exists():
             model = self.model_path
         if not isinstance(model, Detector | None):
             model = Detector.load(model, self._device)
         self.settings = settings or (model.settings.for_retraining() if model else Settings())
+        record = record_beside(Path(detections)) if detections else None
+        # The marks must mean what the detections do.
+        marking = model.settings.marking if model else record and record.model.settings.marking
+        mark_options = mark_options.or_marking(marking or self.settings.marking)
+        self._history = History(self.path, self.images, [] if marks is None else marks, mark_options)
+        self.was_resumed = self._history.was_resumed
+        self._given = _read_detections(detections, self.images)
         self._engine = _Engine(Corrector(model, self.images) if model else None)
         self.threshold = model.threshold if model else float(self._given["score"].to_numpy().min(initial=0.5))
-        if not model and detections and (record := record_beside(Path(detections))):
+        if not model and record:
             self.threshold = record.counted_threshold or self.threshold  # The table may list lower scores.
         self._skipped: list[Place] = []
         self._latest: tuple[Notes, _Engine, pd.DataFrame] | None = None
@@ -113,6 +116,22 @@ class Review:
     @property
     def marks(self) -> Marks:
         return self._history.notes.marks
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether a mark, a detection and a decision each stand for a whole synapse, through its layers.
+
+        A guess is not enough for that, since a mark then replaces those just above and below it.
+        """
+        return self._history.marking == "synapses"
+
+    @property
+    def _reach_nm(self) -> float:
+        return WHOLE_MATCH_RADIUS_NM if self.is_whole else MATCH_RADIUS_NM
+
+    @property
+    def _same_nm(self) -> float:
+        return (self.settings.whole if self.is_whole else LabelSettings()).synapse_within_nm
 
     @property
     def has_model(self) -> bool:
@@ -126,29 +145,40 @@ class Review:
         """
         regions, whole = self.marks.regions, self._whole_layer(place)
         has_box = (regions.loc[regions["image"] == place.image, BOX_COLUMNS] != whole[2:]).any(axis=None)
-        if is_synapse and not has_box and not _has_point(self.marks.synapses, place):
+        if is_synapse and not (has_box or self.is_whole) and not _has_point(self.marks.synapses, place):
             regions = _with_row(regions, whole)
         self._change_points(place, self._points_with(place, is_synapse), regions)
 
     def add_region(self, corner: Place, y: float, x: float) -> None:
-        """Say that every synapse is marked between two corners. It replaces a whole or inferred layer."""
+        """Say that every synapse is marked between two corners. It replaces a whole or inferred layer.
+
+        For whole synapses it holds in all layers from its first mark to its last, and in the corner's.
+        """
         whole = self._whole_layer(corner)
         low, high = np.sort([corner[2:], (y, x)], axis=0).round() + np.array([[0], [1]])
         box = np.clip([*low, *high], 0, whole[4:] * 2)
         if not (box[2:] > box[:2]).all():
             raise InputError("the region lies outside the image; draw it on the tissue")
-        regions = self.marks.regions
-        is_inferred = _in_layer(regions, corner) & self.marks.is_area_inferred
-        kept = regions[~is_inferred & (regions != whole).any(axis=1)]
-        self._history.change(corner, regions=_with_row(kept, (*corner[:2], *box)))
+        regions, marks, layers = self.marks.regions, self.marks.synapses, range(corner.z, corner.z + 1)
+        is_replaced = _in_layer(regions, corner)
+        if self.is_whole:
+            is_inside = in_span(marks[["y", "x"]].to_numpy(), box[:2], box[2:]).all(1)
+            z = [corner.z, *marks.loc[is_inside & (marks["image"] == corner.image), "z"]]
+            layers, is_replaced = range(min(z), max(z) + 1), regions["image"] == corner.image
+        is_replaced &= self.marks.is_area_inferred | (regions[BOX_COLUMNS] == whole[2:]).all(axis=1)
+        drawn = pd.DataFrame([(corner.image, z, *box) for z in layers], columns=regions.columns)
+        self._history.change(corner, regions=pd.concat([regions[~is_replaced], drawn]))
 
     def erase(self, place: Place) -> None:
         """Delete the nearest point."""
-        found, regions = self._nearest(place, self.marks.points, MATCH_RADIUS_NM), self.marks.regions
+        found, regions = self._nearest(place, self.marks.points, self._reach_nm), self.marks.regions
         if found is None:
             raise InputError("there is no mark here to erase")
         points, synapses = self.marks.points.drop(index=found.name), self.marks.synapses
-        if _has_point(synapses, place) and not _has_point(synapses.drop(found.name, errors="ignore"), place):
+        is_last = _has_point(synapses, place) and not _has_point(
+            synapses.drop(found.name, errors="ignore"), place
+        )
+        if is_last and not self.is_whole:
             regions = regions[(regions != self._whole_layer(place)).any(axis=1)]
         self._change_points(place, points, regions)
 
@@ -159,6 +189,8 @@ class Review:
         inside = in_layer & in_span(np.array(place[2:]), boxes[:, :2], boxes[:, 2:]).all(1)
         if not inside.any():
             raise InputError("there is no region here to erase")
+        if self.is_whole and not is_inferred:  # A box goes from all of its layers.
+            inside = (regions["image"] == place.image) & (boxes[:, None] == boxes[inside]).all(2).any(1)
         kept = regions[~(in_layer if is_inferred else inside)]
         is_drawn = not is_inferred and (regions != self._whole_layer(place)).any(axis=None)
         if kept.empty and not is_drawn and _has_point(self.marks.synapses, place):
@@ -172,7 +204,7 @@ class Review:
         """
         points, regions = self._points_with(place, True), self.marks.regions
         if self.marks.is_area_inferred:
-            after = inferred_regions(points[points["is_synapse"]], self.images)
+            after = inferred_regions(points[points["is_synapse"]], self.images, self.marks.marking)
             if area_um2(after, self.images) <= area_um2(regions, self.images):
                 regions = None
         self._history.change(place, points, regions)
@@ -191,6 +223,7 @@ class Review:
             self.images,
             self.marks,
             self.settings,
+            mark_options=MarkOptions(marking=self._history.marking),
             weights=self._weights,
             stages=corrector.trained.model.stages if corrector else STANDARD_STAGES,
             device=self._device,
@@ -198,12 +231,13 @@ class Review:
         )
         detector.save(self.model_path)
         self._engine, self.threshold = _Engine(Corrector(detector, self.images)), detector.threshold
+        self._history.marking = detector.settings.marking  # Decisions on its detections are of that kind.
         self._given = self._given[:0]
 
     def detect(self, around: Place | None = None, progress: Progress = silent) -> float:
         """Detect in the images, or in as much around a place as stays quick. Gives the share covered."""
         corrector = self._corrector()
-        blocks = blocks_around(self.images, around or Place(0, 0, 0, 0), corrector.trained.settings.blocks)
+        blocks = blocks_around(self.images, around or Place(0, 0, 0, 0), corrector.trained.settings)
         candidates = LiveDetections(corrector.trained, self.images, blocks, progress)
         corrector.corrected(self._history.notes)  # Describing many new marks belongs with the slow work.
         self._engine, self._skipped = _Engine(corrector, candidates), []
@@ -229,7 +263,7 @@ class Review:
         return found[(found["score"] >= self.threshold) & (found["status"] != "rejected")]
 
     def detection_near(self, place: Place) -> Place | None:
-        found = self._nearest(place, self.shown(), MATCH_RADIUS_NM)
+        found = self._nearest(place, self.shown(), self._reach_nm)
         return None if found is None else Place.of(found)
 
     def score_at(self, place: Place) -> float | None:
@@ -239,7 +273,7 @@ class Review:
         """The unreviewed detections and near misses, the most informative first."""
         found = self.detections
         is_asked = (found["status"] == "unreviewed") & (found["score"] >= LOWEST_ASKED * self.threshold)
-        return informative_first(self.images, found[is_asked], self.marks.points)
+        return informative_first(self.images, found[is_asked], self.marks.points, self.is_whole)
 
     def next(self, skip: Place | None = None) -> Place | None:
         """The head of the queue. Skipped places come again only after all others."""
@@ -274,13 +308,19 @@ class Review:
     def stage_points(self, place: Place) -> dict[str, np.ndarray]:
         """For each stage, the (m, 2) y and x that are left after it in the block that holds `place`."""
         model = self._corrector().trained.model
-        block = home_block(self.images, place, model.settings.blocks)
-        scene = read_scene(self.images, block, model.settings, model.stages, model.device)
+        block = home_block(self.images, place, model.settings.grid)
+        [(scene, layers)] = read_around(self.images, [block], model.settings, model.stages, model.device)
         funnel, frames = model.funnel(scene), Frames.of(self.images, [block], model.device)
         passed = funnel.candidates[model.embed(scene, funnel.candidates).ids]
         size_nm = self.images[place.image].pixel_size_nm
+
+        def in_layer(points: torch.Tensor) -> torch.Tensor:
+            """A volume is not searched in every layer, so those beside it count too."""
+            is_near = (points[:, 0] - layers[block]).abs() <= 1
+            return frames.in_cores(points[is_near] * points.new_tensor([0, 1, 1]))
+
         return {
-            name: corner_nm_to_px(frames.in_image_nm(frames.in_cores(part)).cpu().numpy(), size_nm)
+            name: corner_nm_to_px(frames.in_image_nm(in_layer(part)).cpu().numpy(), size_nm)
             for name, part in (funnel._asdict() | {"first pass": passed}).items()
         }
 
@@ -318,7 +358,7 @@ class Review:
         return results[[*DETECTION_COLUMNS, "status"]].sort_values(list(Place._fields), ignore_index=True)
 
     def _nearest(self, place: Place, table: pd.DataFrame, radius_nm: float) -> pd.Series | None:
-        found = nearest(self.images, place.table(), table, radius_nm)
+        found = nearest(self.images, place.table(), table, radius_nm, self.is_whole)
         return table.iloc[found.at[0]] if found.is_found[0] else None
 
     def _detection_at(self, place: Place) -> pd.DataFrame:
@@ -330,8 +370,12 @@ class Review:
         if engine.corrector and engine.candidates:
             live = engine.candidates.detections(engine.corrector.corrected(notes).model)
             found = pd.concat([found[~in_blocks(found, engine.candidates.blocks)], live], ignore_index=True)
-        is_rejected = nearest(self.images, found, notes.marks.background, SAME_SYNAPSE_NM).is_found
-        is_accepted = nearest(self.images, found, notes.marks.synapses, MATCH_RADIUS_NM).is_found
+        is_rejected = nearest(
+            self.images, found, notes.marks.background, self._same_nm, self.is_whole
+        ).is_found
+        is_accepted = nearest(
+            self.images, found, notes.marks.synapses, self._reach_nm, self.is_whole
+        ).is_found
         status = np.select([is_rejected, is_accepted], ["rejected", "accepted"], "unreviewed")
         return found.assign(status=status)
 
@@ -347,7 +391,7 @@ class Review:
         if not in_image(np.array(place[1:]), self.images[place.image].shape).all():
             raise InputError(f"z, y, x = {place.z}, {place.y:.0f}, {place.x:.0f} lies outside the image")
         points = self.marks.points
-        others = points[~nearest(self.images, points, place.table(), SAME_SYNAPSE_NM).is_found]
+        others = points[~nearest(self.images, points, place.table(), self._same_nm, self.is_whole).is_found]
         new_id = points.index.to_numpy().max(initial=0) + 1
         return pd.concat([others, place.table().assign(is_synapse=is_synapse).set_axis([new_id])])
 
@@ -368,7 +412,8 @@ def _read_detections(path: PathLike | None, images: Sequence[Image]) -> pd.DataF
     """Those that lie in `images`. A run may have covered many more."""
     if path is None:
         return pd.DataFrame(columns=list(DETECTION_COLUMNS)).astype(DETECTION_COLUMNS)
-    table = read_points_table(path)
+    table = read_points_table(whole_table(Path(path)), between_layers=True)
+    table["z"] = table["z"].round()
     if "score" not in table:
         raise InputError(f"{path}: has no score column; give the output of detect, or pass it as --marks")
     found = by_number(images, table)

@@ -1,13 +1,13 @@
 """The stages in their order, from stored pixels to candidates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from synapse_detect.config import Settings
+from synapse_detect.config import ConvergeSettings, Settings
 from synapse_detect.errors import InputError
 from synapse_detect.stages import (
     classify,
@@ -23,8 +23,11 @@ from synapse_detect.stages import (
 )
 from synapse_detect.stages import filter as filtering
 from synapse_detect.stages.classify import Neighbours
-from synapse_detect.stages.label import Labels
+from synapse_detect.stages.label import Labels, label_whole
 from synapse_detect.stages.layers import Layers, Scene
+from synapse_detect.stages.select import select_whole
+
+PIXELS_AT_ONCE = {"cpu": 2_000_000, "cuda": 64_000_000}
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ class Stages:
     classify: Callable[..., Neighbours] = classify.find_neighbours
     select: Callable[..., Tensor] = select.select
     tissue: Callable[..., Layers] = tissue.find_tissue
+    label_whole: Callable[..., Labels] = label_whole
+    select_whole: Callable[..., Tensor] = select_whole
+    """These two take the place of `label` and `select` for whole synapses."""
 
     def swapped(self) -> list[str]:
         return [field.name for field in fields(self) if getattr(self, field.name) is not field.default]
@@ -94,20 +100,51 @@ def make_scene(stored: Layers, settings: Settings, stages: Stages) -> Scene:
 
 
 def find_keypoints(scene: Scene, settings: Settings, stages: Stages) -> Tensor:
-    return stages.keypoints(scene.smoothed, settings.keypoints)[:, :3]
+    """In a volume, only in layers that lie far enough apart to show something new."""
+    pixels, nm_per_px = scene.smoothed
+    layers = torch.arange(len(pixels), device=pixels.device)
+    if (volume := scene.volume) is not None:
+        steps = (settings.whole.search_nm // volume.spacing_nm).clamp(min=1)
+        layers = layers[(layers - volume.ends[:, 0]) % steps == 0]
+    found = []
+    for batch in layers.split(_layers_at_once(pixels)):
+        searched = pixels if len(batch) == len(pixels) else pixels[batch]
+        points = stages.keypoints(Layers(searched, nm_per_px), settings.keypoints)
+        found.append(torch.column_stack([batch[points[:, 0].long()], points[:, 1:3]]))
+    return torch.cat(found)
+
+
+def _layers_at_once(pixels: Tensor) -> int:
+    return max(1, PIXELS_AT_ONCE[pixels.device.type] // pixels[0].numel())
 
 
 def find_candidates(
     scene: Scene, keypoints: Tensor, max_brightness: float, settings: Settings, stages: Stages
 ) -> Funnel:
     filtered = stages.filter(keypoints, scene.smoothed, scene.tissue, max_brightness)
-    converged = stages.converge(filtered, scene.smoothed, settings.converge)
-    converged = converge.merge_duplicates(converged[scene.tissue.at(converged)], scene.smoothed.nm_per_px)
-    points, darkness = converged[:, :3], converged[:, 3]
-    return Funnel(keypoints, filtered, points, stages.cluster(points, darkness, settings.cluster))
+    points, candidates = [], []
+    for moved in _converged(scene.smoothed, filtered, settings.converge, stages):
+        moved = converge.merge_duplicates(moved[scene.tissue.at(moved)], scene.smoothed.nm_per_px)
+        points.append(moved[:, :3])
+        candidates.append(stages.cluster(moved[:, :3], moved[:, 3], settings.cluster))
+    return Funnel(keypoints, filtered, torch.cat(points), torch.cat(candidates))
+
+
+def _converged(
+    smoothed: Layers, points: Tensor, settings: ConvergeSettings, stages: Stages
+) -> Iterator[Tensor]:
+    """A few layers at a time, so that memory does not grow with the scene."""
+    count = _layers_at_once(smoothed.pixels)
+    for first in range(0, len(smoothed.pixels), count):
+        offset = points.new_tensor([first, 0, 0, 0])
+        own = points[(points[:, 0] >= first) & (points[:, 0] < first + count)] - offset[:3]
+        layers = smoothed._replace(pixels=smoothed.pixels[first : first + count])
+        yield stages.converge(own, layers, settings) + offset
 
 
 def converge_marks(scene: Scene, marks: Tensor, settings: Settings, stages: Stages) -> Tensor:
     """(s, 3) clicks -> (s, 3), moved only as far as forgives a sloppy click."""
     gentle = settings.converge.model_copy(update={"max_travel_nm": settings.converge.max_mark_travel_nm})
-    return stages.converge(marks, scene.smoothed, gentle)[:, :3]
+    order = marks[:, 0].argsort(stable=True)
+    moved = torch.cat(list(_converged(scene.smoothed, marks[order], gentle, stages)))
+    return moved[order.argsort(), :3]

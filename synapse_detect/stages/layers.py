@@ -11,6 +11,7 @@ from torch import Tensor
 
 from synapse_detect import kernels
 from synapse_detect.geometry.coordinates import corner_nm_to_px, px_to_corner_nm
+from synapse_detect.stages.volume import Volume
 
 # Whole-number binning is faster and sharper than resampling, so it wins when it lands this near the scale.
 BINNING_TOLERANCE = 0.15
@@ -59,6 +60,13 @@ class Scene(NamedTuple):
     tissue: Layers
     is_inverted: Tensor | None = None
     """(n,) whether light and dark were swapped, to match the training tissue."""
+    volume: Volume | None = None
+    """Only for a model of whole synapses."""
+
+    @property
+    def in_depth(self) -> Volume:
+        assert self.volume is not None, "the scene was not read as a volume"
+        return self.volume
 
     def patches(self, points_nm: Tensor, size_px: int, nm_per_px: float, turns: Tensor) -> Tensor:
         """(m, 3) centres -> (m, size, size) normalised pixels. `turns` is as in `Layers.patches`."""

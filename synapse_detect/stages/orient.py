@@ -6,12 +6,16 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from synapse_detect.stages.layers import Layers, turn
+from synapse_detect.stages.volume import Volume
 
 WINDOW_PX = 13
 WINDOW_NM_PER_PX = 22.0
 WINDOW_SIGMA_NM = 70.0
+CUBE_PX, CUBE_NM_PER_PX = 9, 32.0
+CUBES_AT_ONCE = {"cpu": 512, "cuda": 65_536}
 
 
 def membrane_angles(points: Tensor, smoothed: Layers) -> Tensor:
@@ -34,6 +38,37 @@ def _window(device: torch.device) -> tuple[Tensor, Tensor]:
     profile = torch.exp(-0.5 * span**2)
     profile[[0, -1]] = 0
     return torch.eye(2).to(device), (profile[1:-1, None] * profile).flatten().to(device)
+
+
+def cleft_frames(places: Tensor, volume: Volume) -> Tensor:
+    """(m, 3) -> (m, 3, 3) unit axes: along the membrane, across it, and along it within the section."""
+    upright = torch.eye(3, device=places.device) * CUBE_NM_PER_PX
+    span = (torch.arange(1, CUBE_PX - 1, device=places.device) - CUBE_PX // 2) * CUBE_NM_PER_PX
+    profile = torch.exp(-0.25 * (span / WINDOW_SIGMA_NM) ** 2)
+    root_weights, tensors = profile[:, None, None] * profile[:, None] * profile, []
+    for batch in places.split(CUBES_AT_ONCE[places.device.type]):
+        x, inner = volume.cubes(batch, (CUBE_PX,) * 3, upright), slice(1, -1)
+        slopes = [
+            x[:, 2:, inner, inner] - x[:, :-2, inner, inner],
+            x[:, inner, 2:, inner] - x[:, inner, :-2, inner],
+            x[:, inner, inner, 2:] - x[:, inner, inner, :-2],
+        ]
+        weighted = torch.stack(slopes, 1).mul_(root_weights).flatten(2)
+        tensors.append(weighted @ weighted.mT)
+    across = main_axis(torch.cat(tensors))
+    # The small part keeps a membrane that lies in the section from having no direction at all.
+    level = F.normalize(torch.stack([0 * across[:, 0], -across[:, 2], across[:, 1] + 1e-6], 1), dim=1)
+    return torch.stack([torch.linalg.cross(across, level), across, level], 1)
+
+
+def main_axis(tensors: Tensor) -> Tensor:
+    """(m, 3, 3) positive semi-definite -> (m, 3) the eigenvector of the largest eigenvalue, by squaring."""
+    tensors = tensors + 1e-12 * torch.eye(3, device=tensors.device)
+    for _ in range(7):
+        tensors = tensors / tensors.diagonal(0, 1, 2).sum(1)[:, None, None]
+        tensors = tensors @ tensors
+    longest = tensors.diagonal(0, 1, 2).argmax(1)
+    return F.normalize(tensors.take_along_dim(longest[:, None, None], 1)[:, 0], dim=1)
 
 
 def view_turns(angles: Tensor, views: int) -> Tensor:

@@ -1,14 +1,15 @@
-"""Turn scored candidates into one detection per synapse profile."""
+"""Turn scored candidates into one detection per profile, or per whole synapse."""
 
 import torch
 from torch import Tensor
 
 from synapse_detect import kernels
-from synapse_detect.config import SelectSettings
+from synapse_detect.config import SelectSettings, WholeSettings
 from synapse_detect.geometry.neighbours import gap_to_better
 
 TISSUE_WITHIN_NM = 1000.0
 STRONG = 0.6
+USUAL_SUPPORT = 1.0
 # In aligned layers most synapses go on in the next one; by chance, hardly any do.
 MIN_CONTINUED_SHARE = 0.19
 
@@ -19,6 +20,12 @@ def select(points: Tensor, scores: Tensor, layer_steps: Tensor, settings: Select
     `layer_steps` is (m,): how many layers away a candidate's neighbouring layers are, as `layer_step` says.
     """
     return suppress(points, agree(points, scores, layer_steps, settings), settings)
+
+
+def select_whole(places: Tensor, scores: Tensor, support: Tensor, settings: WholeSettings) -> Tensor:
+    """`select` for whole synapses, at (m, 3) z, y and x in nanometres, with the support of their votes."""
+    blended = (scores * (1 - torch.exp(-support / USUAL_SUPPORT))).sqrt()
+    return suppress(places, blended, settings, in_depth=True)
 
 
 def layer_step(section_thickness_nm: float | None, settings: SelectSettings) -> int:
@@ -58,13 +65,15 @@ def agree(points: Tensor, scores: Tensor, layer_steps: Tensor, settings: SelectS
     return torch.where(voices > 0, scores.lerp(support / voices, settings.agreement_weight), scores)
 
 
-def suppress(points: Tensor, scores: Tensor, settings: SelectSettings) -> Tensor:
+def suppress(
+    points: Tensor, scores: Tensor, settings: SelectSettings | WholeSettings, in_depth: bool = False
+) -> Tensor:
     """Lower each score by how near a better candidate lies.
 
     One radius would either split long synapses or merge close ones. Fading leaves a strong second candidate
     above the threshold, and the tail of a long cleft below it.
     """
-    gap_nm = gap_to_better(points, scores, settings.distinct_beyond_nm)
+    gap_nm = gap_to_better(points, scores, settings.distinct_beyond_nm, in_depth)
     fade_nm = max(settings.distinct_beyond_nm - settings.same_within_nm, 1e-6)
     kept = ((gap_nm - settings.same_within_nm) / fade_nm).clamp(max=1)
     return torch.where(kept > 0, scores * kept, torch.nan)

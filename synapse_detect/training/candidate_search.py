@@ -5,7 +5,6 @@ from typing import NamedTuple
 from torch import Tensor
 
 from synapse_detect.config import Settings
-from synapse_detect.geometry.neighbours import nearest_within
 from synapse_detect.stages.chain import Funnel, converge_marks, find_candidates
 from synapse_detect.stages.filter import brightness_limit
 from synapse_detect.training.dataset import TrainingSet
@@ -42,6 +41,12 @@ def _search(data: TrainingSet, is_used: Tensor, towards: str) -> CandidateSearch
     converged = converge_marks(scene, data.marks, settings, data.stages)
     max_brightness = brightness_limit(scene.smoothed.at(converged[is_used]), settings.filter)
     funnel = find_candidates(scene, data.keypoints, max_brightness, settings, data.stages)
-    reached = nearest_within(data.marks[is_used], funnel.candidates, REACH_NM).is_found
-    funnel = funnel._replace(candidates=data.frames.in_cores(funnel.candidates))
+    marks, candidates = map(data.to_global, (data.marks[is_used], funnel.candidates))
+    reached = data.nearest(marks, candidates, REACH_NM).is_found
+    if (
+        settings.is_whole
+    ):  # The centre of a curved synapse lies beside it, and voters come from the margins too.
+        converged = data.marks
+    else:
+        funnel = funnel._replace(candidates=data.frames.in_cores(funnel.candidates))
     return CandidateSearch(settings, converged, max_brightness, funnel, float(reached.float().mean()))

@@ -1,8 +1,8 @@
 """The marked tissue, read once and shared by every fit."""
 
-import math
+import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,26 +13,31 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.config import Settings
-from synapse_detect.detection.scenes import read_scene
+from synapse_detect.detection.scenes import joined_scenes, read_scene, read_slab
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import Block, Frames, first_layers, home_block
+from synapse_detect.geometry.blocks import Block, Frames, first_layers
 from synapse_detect.geometry.coordinates import corner_nm_to_px, px_to_corner_nm
-from synapse_detect.geometry.neighbours import nearest_within
+from synapse_detect.geometry.neighbours import Nearest, nearest_within
+from synapse_detect.geometry.slabs import Slab, spacing_nm
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
 from synapse_detect.kernels.devices import map_in_order
 from synapse_detect.model import Backbone
 from synapse_detect.progress import Progress
 from synapse_detect.stages.chain import Stages, find_keypoints
-from synapse_detect.stages.layers import Layers, Scene
+from synapse_detect.stages.layers import Scene
+from synapse_detect.stages.sections import continuous
 from synapse_detect.stages.select import layer_step
+from synapse_detect.stages.volume import STACK_GAP_NM
 from synapse_detect.training.appearance import with_appearance
-from synapse_detect.training.sampling import choose_blocks
+from synapse_detect.training.ranking import MATCH_RADIUS_NM, WHOLE_MATCH_RADIUS_NM
+from synapse_detect.training.sampling import plan_blocks, plan_slabs
 
 # With more of the marks off the tissue, what was taken for resin or for text is how this tissue looks.
 MOST_ASTRAY_SHARE, ALWAYS_ALLOWED_ASTRAY = 0.1, 2
 # A user who skips half of the synapses still marks a third of them again in the next layer.
 MIN_MARKS_TO_JUDGE_ALIGNMENT, CHANCE_CONTINUED = 20, 0.12
+LEAST_FEATURE_SCALE = 0.55  # of a stored pixel
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +46,7 @@ class TrainingSet:
 
     A *local* point counts from the corner of a block, and its first column is the block's index. A *global*
     one counts from the corner of its image, and its first column numbers the layers of all images in turn.
+    For whole synapses it counts them in nanometres.
     """
 
     images: Sequence[Image]
@@ -69,19 +75,37 @@ class TrainingSet:
     def to_global(self, points: Tensor) -> Tensor:
         return torch.column_stack([self.layers[points[:, 0].long()], self.frames.in_image_nm(points)])
 
+    def nearest(self, global_queries: Tensor, global_points: Tensor, radius_nm: float) -> Nearest:
+        return nearest_within(global_queries, global_points, radius_nm, self.settings.is_whole)
+
+    @property
+    def match_radius_nm(self) -> float:
+        return WHOLE_MATCH_RADIUS_NM if self.settings.is_whole else MATCH_RADIUS_NM
+
     def steps_of(self, points: Tensor) -> Tensor:
         return self.layer_steps[points[:, 0].long()]
 
     def in_regions(self, global_points: Tensor) -> Tensor:
+        """(m,) bool. Each point tries only the boxes of its own layer."""
         inside = torch.zeros_like(global_points[:, 0], dtype=torch.bool)
-        place = global_points[:, None, 1:]
-        for boxes in self.regions.split(64):
-            within = ((place >= boxes[:, 1:3]) & (place < boxes[:, 3:])).all(2)
-            inside |= (within & (global_points[:, :1] == boxes[:, 0])).any(1)
+        levels, order = self.regions[:, 0].sort(stable=True)
+        first, stop = (
+            torch.searchsorted(levels, global_points[:, 0].contiguous(), right=end) for end in (False, True)
+        )
+        place = global_points[:, 1:]
+        for turn in range(int((stop - first).max()) if len(place) else 0):
+            boxes = self.regions[order[(first + turn).clamp(max=len(order) - 1)]]
+            inside |= ((place >= boxes[:, 1:3]) & (place < boxes[:, 3:])).all(1) & (first + turn < stop)
         return inside
 
     def images_left_out(self) -> list[str]:
         read = {self.images[block.image].locate(block.z)[0] for block in self.blocks}
+        if self.settings.is_whole:  # One layer may stand for the files beside it.
+            read = {
+                name
+                for number in {block.image for block in self.blocks}
+                for name in self.images[number].volume_names
+            }
         return [name for image in self.images for name in image.volume_names if name not in read]
 
     def locate(self, points: Tensor) -> pd.DataFrame:
@@ -104,27 +128,38 @@ def read_training_set(
     device: torch.device,
     progress: Progress,
 ) -> TrainingSet:
-    given = settings
+    given, settings = settings, _for_pixels(settings.changed({"marking": marks.marking}), images)
     steps = [layer_step(image.section_thickness_nm, settings.select) for image in images]
-    places = marks.points[["image", "z", "y", "x"]].itertuples(index=False)
-    homes = [home_block(images, place, settings.blocks) for place in places]
-    weights = choose_blocks(images, homes, marks.regions, steps, settings)
-    blocks = sorted(weights)
+    steps = [0] * len(images) if settings.is_whole else steps
+    plan = (
+        plan_slabs(images, marks, settings)
+        if settings.is_whole
+        else plan_blocks(images, marks, steps, settings)
+    )
+    blocks, homes = plan.blocks, plan.homes
 
-    def read(block: Block) -> tuple[Scene, Tensor]:
-        scene = read_scene(images, block, settings, stages, device)
+    def read(part: Block | Slab) -> tuple[Scene, Tensor]:
+        if isinstance(part, Slab):
+            scene = continuous(
+                read_slab(images, part, settings, stages, device), spacing_nm(images[part.image])
+            )
+        else:
+            scene = read_scene(images, part, settings, stages, device)
         return scene, find_keypoints(scene, settings, stages)
 
     settings = with_appearance(
         settings, blocks, partial(read_scene, images, stages=stages, device=device), device
     )
-    scenes, keypoints = [], []
-    for number, (scene, points) in enumerate(map_in_order(read, blocks, device)):
+    scenes, keypoints, first = [], [], 0
+    for scene, points in map_in_order(read, plan.parts, device):
         scenes.append(scene)
-        keypoints.append(F.pad(points[:, 1:], (1, 0), value=number))
-        progress("Reading marked tissue", number + 1, len(blocks))
+        keypoints.append(points + points.new_tensor([first, 0, 0]))
+        first += len(scene.fine.pixels)
+        progress("Reading marked tissue", first, len(blocks))
+    del scene
 
-    starts, numbers = first_layers(images, max(steps)), {block: number for number, block in enumerate(blocks)}
+    level = _levels(images, settings, max(steps))
+    numbers = {block: number for number, block in enumerate(blocks)}
     local = {
         point.Index: (
             numbers[home],
@@ -132,13 +167,13 @@ def read_training_set(
             px_to_corner_nm(point.x - home.columns.start, images[home.image].pixel_size_nm),
         )
         for home, point in zip(homes, marks.points.itertuples(), strict=True)
-        if home in numbers
+        if home is not None
     }
     mark_ids, rejected_ids = (
         table.index[table.index.isin(local)] for table in (marks.synapses, marks.background)
     )
     regions = [
-        (starts[image] + z, *(edge * images[image].pixel_size_nm for edge in box))
+        (level(image, z), *(edge * images[image].pixel_size_nm for edge in box))
         for image, z, *box in marks.regions.itertuples(index=False)
     ]
 
@@ -151,16 +186,16 @@ def read_training_set(
         stages=stages,
         backbone=backbone,
         blocks=blocks,
-        frames=Frames.of(images, blocks, device),
-        scene=Scene._make([*map(_stack, zip(*(scene[:4] for scene in scenes), strict=True)), None]),
+        frames=plan.frames(images, device),
+        scene=joined_scenes(scenes),
         keypoints=torch.cat(keypoints),
-        layers=tensor([starts[block.image] + block.z for block in blocks]),
+        layers=tensor([level(block.image, block.z) for block in blocks]),
         layer_steps=tensor([steps[block.image] for block in blocks]),
         marks=tensor([local[id] for id in mark_ids]).view(-1, 3),
         mark_ids=mark_ids.to_numpy(),
         rejected=tensor([local[id] for id in rejected_ids]).view(-1, 3),
         regions=tensor(regions).view(-1, 5),
-        weights=np.array([weights[block] for block in blocks]),
+        weights=np.array(plan.weights),
     )
     on_tissue = data.scene.tissue.at(data.marks)
     if rules := _unsuited_rules(data, data.marks[~on_tissue]):
@@ -176,6 +211,25 @@ def read_training_set(
         return data
     settings = settings.changed({"select": {"agreement_weight": 0}})
     return replace(data, settings=settings, layer_steps=torch.zeros_like(data.layer_steps))
+
+
+def _for_pixels(settings: Settings, images: Sequence[Image]) -> Settings:
+    """The trunk sees little in a patch of a few coarse pixels, so its patch grows with them."""
+    least_nm = round(LEAST_FEATURE_SCALE * min(image.pixel_size_nm for image in images), 1)
+    return settings.changed({"features": {"nm_per_px": max(settings.features.nm_per_px, least_nm)}})
+
+
+def _levels(images: Sequence[Image], settings: Settings, gap: int) -> Callable[[int, int], float]:
+    """From an image and a layer to the first column of a global point."""
+    if not settings.is_whole:
+        numbers = first_layers(images, gap)
+        return lambda image, z: numbers[image] + z
+    steps_nm = [image.section_thickness_nm or 0 for image in images]
+    depths_nm = (
+        image.shape[0] * step_nm + STACK_GAP_NM for image, step_nm in zip(images, steps_nm, strict=True)
+    )
+    starts_nm = [0, *itertools.accumulate(depths_nm)]
+    return lambda image, z: starts_nm[image] + z * steps_nm[image]
 
 
 def _unsuited_rules(data: TrainingSet, astray: Tensor) -> dict[str, bool]:
@@ -213,22 +267,3 @@ def _marks_line_up(data: TrainingSet) -> bool:
     below = below[(steps > 0) & torch.isin(below[:, 0], marks[:, 0]) & data.in_regions(below)]
     continued = nearest_within(below, marks, data.settings.select.agreement_radius_nm).is_found
     return len(below) < MIN_MARKS_TO_JUDGE_ALIGNMENT or float(continued.float().mean()) > CHANCE_CONTINUED
-
-
-def _stack(parts: Sequence[Layers]) -> Layers:
-    """Bring single layers to the finest scale and the shape of the largest."""
-    nm_per_px = min(part.nm_per_px for part in parts)
-    planes = []
-    for pixels, own_nm_per_px in parts:
-        if not math.isclose(own_nm_per_px, nm_per_px, rel_tol=1e-4):
-            zoom = own_nm_per_px / nm_per_px
-            pixels = F.interpolate(pixels[None].float(), scale_factor=zoom, mode="bicubic")[0].to(
-                pixels.dtype
-            )
-        planes.append(pixels[0])
-    stacked = planes[0].new_zeros(
-        len(planes), *(max(plane.shape[axis] for plane in planes) for axis in (0, 1))
-    )
-    for target, plane in zip(stacked, planes, strict=True):
-        target[: plane.shape[0], : plane.shape[1]] = plane
-    return Layers(stacked, nm_per_px)

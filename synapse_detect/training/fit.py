@@ -8,15 +8,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.neighbours import nearest_within
 from synapse_detect.model import LabelledPoints, Model
 from synapse_detect.stages.chain import Funnel
-from synapse_detect.stages.orient import membrane_angles
+from synapse_detect.stages.orient import cleft_frames, membrane_angles
+from synapse_detect.stages.votes import SHEET_REACH_NM
 from synapse_detect.training.candidate_search import best_search
 from synapse_detect.training.dataset import TrainingSet
 from synapse_detect.training.folds import Box, clear_of, guard_nm
 
 MIN_EXAMPLES_PER_CLASS = 2
+MOST_BACKGROUND = 150_000
 
 
 class TooFewExamples(InputError):
@@ -34,7 +35,7 @@ def fit_model(data: TrainingSet, held_out: Sequence[Box] = ()) -> Fit:
     if is_used.sum() < MIN_EXAMPLES_PER_CLASS:
         raise TooFewExamples("too few marks lie outside a fold; mark synapses that are farther apart")
     settings, converged, max_brightness, funnel, _ = best_search(data, is_used)
-    labelled = _label(data, funnel.candidates, converged, is_used, held_out)
+    labelled = _label(data, data.frames.in_cores(funnel.candidates), converged, is_used, held_out)
     model = Model.fit(data.scene, labelled, max_brightness, settings, data.stages, data.backbone, data.locate)
     return Fit(model, funnel)
 
@@ -46,27 +47,48 @@ def _label(
     settings = data.settings
     points = torch.cat([converged_marks, data.rejected, candidates])
     places, marks = data.to_global(points), data.to_global(converged_marks)
-    step = F.pad(data.steps_of(converged_marks)[:, None], (0, 2))
-    labels = data.stages.label(places, marks, torch.cat([marks - step, marks + step]), settings.label)
+    reach = settings.whole if settings.is_whole else settings.label
+    if settings.is_whole:
+        normals, is_close = torch.zeros_like(points), data.nearest(places, marks, SHEET_REACH_NM).is_found
+        volume = data.scene.in_depth
+        normals[is_close] = cleft_frames(volume.to_places(points[is_close]), volume)[:, 1]
+        labels = data.stages.label_whole(places, marks, normals, normals[: len(marks)], settings.whole)
+    else:
+        step = F.pad(data.steps_of(converged_marks)[:, None], (0, 2))
+        labels = data.stages.label(places, marks, torch.cat([marks - step, marks + step]), settings.label)
 
     number = torch.arange(len(points), device=points.device)
     is_users = number < len(marks) + len(data.rejected)
     is_mark, is_rejected = number < len(marks), is_users & (number >= len(marks))
     nearest_mark = number.where(is_mark, labels.nearest_mark)
-    is_by_rejected = nearest_within(places, places[is_rejected], settings.label.synapse_within_nm).is_found
+    is_by_rejected = data.nearest(places, places[is_rejected], reach.synapse_within_nm).is_found
     is_near = (nearest_mark >= 0) & is_used[nearest_mark] & ~is_by_rejected | is_mark
     is_background = is_rejected | labels.is_background & data.in_regions(places)
     is_clear = clear_of(held_out, places, guard_nm(settings))
     is_clear[: len(marks)] = is_used
+    is_clear &= is_users | ~is_background | _sampled(is_background & is_clear, settings.seed)
     keep = ((is_near | is_background) & is_clear).nonzero()[:, 0]
     if is_background[keep].sum() < MIN_EXAMPLES_PER_CLASS:
         raise TooFewExamples("the marked regions hold too little background; mark a larger region")
 
     # Detection sees only candidates, so a mark without one nearby lends its label to the nearest.
-    closest = nearest_within(marks, places[~is_users], settings.label.background_beyond_nm)
+    closest = data.nearest(marks, places[~is_users], reach.background_beyond_nm)
     is_closest = torch.isin(number, closest.at[closest.is_found] + len(points) - len(candidates))
     is_synapse = is_near & (labels.is_synapse | is_closest)
-    to_mark_nm = (data.to_global(data.marks)[nearest_mark] - places)[:, 1:]
-    fields = (to_mark_nm, is_synapse, is_near & ~is_synapse, is_background, is_users)
+    to_mark_nm = data.to_global(data.marks)[nearest_mark] - places
+    fields = (
+        to_mark_nm,
+        is_synapse,
+        is_near & ~is_synapse,
+        is_background,
+        is_users,
+        data.marks[nearest_mark],
+    )
     angles = membrane_angles(points[keep], data.scene.smoothed)
     return LabelledPoints(points[keep], angles, *(field[keep] for field in fields))
+
+
+def _sampled(is_member: Tensor, seed: int) -> Tensor:
+    """(m,) bool: about `MOST_BACKGROUND` of the members, or all."""
+    draws = torch.rand(len(is_member), generator=torch.Generator().manual_seed(seed)).to(is_member.device)
+    return draws * is_member.sum() <= MOST_BACKGROUND

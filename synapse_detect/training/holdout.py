@@ -9,6 +9,7 @@ from torch import Tensor
 
 from synapse_detect.detection.candidates import new_candidates, scored, selected
 from synapse_detect.detection.familiarity import clear_and_plausible
+from synapse_detect.detection.whole_synapses import VOTER_REACH_NM, embed_in_cores
 from synapse_detect.model import Embedded
 from synapse_detect.training.dataset import TrainingSet
 from synapse_detect.training.fit import Fit
@@ -26,6 +27,8 @@ class Judged(NamedTuple):
     """(d, 2) y and x of its mark, or else its own."""
     marks_nm: np.ndarray
     """(s, 2) the fold's marks."""
+    is_whole: bool = False
+    """Each row is a synapse of its own, and not one of its profiles."""
 
 
 class HeldOut(NamedTuple):
@@ -43,8 +46,9 @@ class HeldOut(NamedTuple):
     def detect(cls, data: TrainingSet, fit: Fit, box: Box, ks: Sequence[int]) -> "HeldOut":
         # Candidates just outside the box compete with those inside, as they would in a whole image.
         model, points = fit.model, fit.funnel.candidates
-        near = box.holds(data.to_global(points), data.settings.select.distinct_beyond_nm).nonzero()[:, 0]
-        embedded = model.embed(data.scene, points[near])
+        reach_nm = 2 * VOTER_REACH_NM if data.settings.is_whole else data.settings.select.distinct_beyond_nm
+        near = box.holds(data.to_global(points), reach_nm).nonzero()[:, 0]
+        embedded = embed_in_cores(model, data.scene, points[near], data.frames)
         embedded = embedded._replace(ids=near[embedded.ids])
         layers = data.to_global(embedded.centres)[:, 0].cpu().numpy()
         steps = data.steps_of(embedded.centres).cpu().numpy()
@@ -71,8 +75,9 @@ class HeldOut(NamedTuple):
     def judge(self, k: int) -> Judged:
         rows = np.flatnonzero(~self.candidates[k]["is_suppressed"])
         scores = self.candidates[k]["final_score"][rows]
+        is_whole = self.data.settings.is_whole
         centres, marks = map(self.data.to_global, (self.embedded.centres[rows], self.data.marks))
-        claimed = match(centres, torch.from_numpy(scores), marks)
+        claimed = match(centres, torch.from_numpy(scores), marks, self.data.match_radius_nm, is_whole)
         # A hit belongs to the fold of its mark, even from across the border.
         is_ours = self.counts(marks).cpu().numpy()
         counted = np.where(claimed >= 0, is_ours[claimed], self.counts(centres).cpu().numpy())
@@ -81,4 +86,6 @@ class HeldOut(NamedTuple):
         places_nm = np.where(claimed[:, None] >= 0, marks.cpu().numpy()[claimed], centres.cpu().numpy())[
             counted, 1:
         ]
-        return Judged(ranking, rows[counted], claimed[counted], places_nm, marks.cpu().numpy()[is_ours, 1:])
+        return Judged(
+            ranking, rows[counted], claimed[counted], places_nm, marks.cpu().numpy()[is_ours, 1:], is_whole
+        )

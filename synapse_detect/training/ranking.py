@@ -6,21 +6,24 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from synapse_detect import kernels
+from synapse_detect.geometry.neighbours import pairs_within
 
-MATCH_RADIUS_NM = 200.0
+MATCH_RADIUS_NM, WHOLE_MATCH_RADIUS_NM = 200.0, 300.0
 
 
 def match(
-    detections: Tensor, scores: Tensor, marks: Tensor, radius_nm: float = MATCH_RADIUS_NM
+    detections: Tensor,
+    scores: Tensor,
+    marks: Tensor,
+    radius_nm: float = MATCH_RADIUS_NM,
+    in_depth: bool = False,
 ) -> np.ndarray:
     """(d, 3) and (s, 3) points -> (d,) index of the mark that each detection claims, or -1.
 
-    The best detection goes first and takes the nearest free mark of its layer. Among equal scores the closest
+    The best detection goes first and takes the nearest free mark within reach. Among equal scores the closest
     pairs go first.
     """
-    detection, mark = kernels.neighbours_within(detections, marks, radius_nm)
-    gap = (detections[detection] - marks[mark]).norm(dim=1)
+    detection, mark, gap = pairs_within(detections, marks, radius_nm, in_depth)
     return claim(detection.cpu().numpy(), mark.cpu().numpy(), gap.cpu().numpy(), scores.cpu().numpy())
 
 

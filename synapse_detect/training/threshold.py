@@ -49,6 +49,8 @@ def _without_repeats(folds: Sequence[Judged]) -> tuple[Ranking, float]:
     the final model has learned from, so it weighs no more than one synapse.
     """
     ranking = Ranking.pooled([fold.ranking for fold in folds])
+    if folds[0].is_whole:
+        return ranking._replace(weights=ranking.each_weight), ranking.marks
     places_nm, marks_nm = (
         np.concatenate(parts) for parts in zip(*((f.places_nm, f.marks_nm) for f in folds), strict=True)
     )

@@ -62,9 +62,8 @@ def check_k(k: int, model: Model) -> None:
 def train(data: TrainingSet, progress: Progress) -> Trained:
     settings, k = data.settings, data.settings.classify.k
     marks = data.to_global(data.marks)
-    boxes = (
-        [] if settings.threshold is not None else split(marks, settings.threshold_folds, guard_nm(settings))
-    )
+    count = (settings.whole if settings.is_whole else settings).threshold_folds
+    boxes = [] if settings.threshold is not None else split(marks, count, guard_nm(settings))
 
     def work(box: Box | None) -> Fit | HeldOut | None:
         if box is None:

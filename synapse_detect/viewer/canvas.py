@@ -15,6 +15,8 @@ from synapse_detect.viewer.pyramid import Pyramid
 
 CLOSE_UP_NM = 2500
 USUAL_CANVAS_PX = 800
+# A whole synapse stays in sight while the user steps through it, so that it is not marked twice.
+WHOLE_DEPTH_NM = 200
 RING = {"face_color": "transparent"}
 POINT_STYLES: dict[str, dict[str, Any]] = {
     "detections": {**RING, "size": 280, "border_color": "yellow", "border_width": 0.06},
@@ -88,7 +90,9 @@ class Canvas:
         }
         self.draw_regions()
         for name, table in tables.items():
-            self._draw_points(name, self._on_show(table)[["y", "x"]].to_numpy(), POINT_STYLES[name])
+            self._draw_points(
+                name, self._on_show(table, self._depth_nm)[["y", "x"]].to_numpy(), POINT_STYLES[name]
+            )
         self._drawn_z = self.z
 
     def follow_layer(self, current: Place | None) -> None:
@@ -161,8 +165,13 @@ class Canvas:
     def _placing(self, axes: int) -> dict[str, Any]:
         return {"scale": self._scale_nm[-axes:], "units": ("nm",) * axes}
 
-    def _on_show(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table[(table["image"] == self.number) & (table["z"] == self.z)]
+    def _on_show(self, table: pd.DataFrame, depth_nm: float = 0) -> pd.DataFrame:
+        is_near = (table["z"] - self.z).abs() * self._scale_nm[0] <= depth_nm
+        return table[(table["image"] == self.number) & is_near]
+
+    @property
+    def _depth_nm(self) -> float:
+        return WHOLE_DEPTH_NM if self.review.is_whole else 0
 
     def _has(self, name: str) -> bool:
         """The user may have deleted it."""

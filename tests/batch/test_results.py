@@ -36,7 +36,7 @@ def test_detections_are_those_of_the_detector(unbroken, small_blocks, images):
 
 def test_tile_size_changes_no_file(unbroken, small_blocks, images, tmp_path, contents):
     sizes_px = (256, 700, 2048)
-    plans = {tuple(plan_tiles(open_images(images), small_blocks.settings.blocks, size)) for size in sizes_px}
+    plans = {tuple(plan_tiles(open_images(images), small_blocks.settings, size)) for size in sizes_px}
     assert len(plans) == len(sizes_px)
     for size in sizes_px:
         detect_to_folder(small_blocks, images, tmp_path / str(size), tile_size_px=size)

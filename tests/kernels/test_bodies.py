@@ -142,6 +142,16 @@ def test_sample_patches(both, shape, count, size_px, seed):
     assert_close(*both("sample_patches", *arguments), rtol=0, atol=2e-4)
 
 
+@given(shapes, st.integers(1, 4), st.integers(0, 9), st.tuples(*[st.integers(1, 5)] * 3), seeds)
+@example(LARGE, 3, 20, (6, 8, 7), 0)
+def test_sample_cubes(both, shape, depth, count, cube_shape, seed):
+    stacks, shape = shape[0], (shape[0] * depth, *shape[1:])
+    centres = points_around(shape, count, seed) + noise((count, 1), seed) * torch.eye(3)[0]
+    ends = ((torch.arange(count) % stacks * depth)[:, None] + torch.tensor([0, depth - 1])).int()
+    arguments = noise(shape, seed), centres, noise((count, 3, 3), seed), ends, cube_shape
+    assert_close(*both("sample_cubes", *arguments), rtol=0, atol=5e-4)
+
+
 @given(shapes, st.integers(1, 5), seeds)
 @example(LARGE, 12, 1)
 @pytest.mark.parametrize("name", ["cell_moments", "cell_greys"])

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from benchmarks.agreement import MIN_AGREEMENT, agreement
 from synapse_detect import Detector, InputError, kernels, score_detections
 from synapse_detect.detection import scenes, tiles
-from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue, synthetic_volume
 from tests.stages.test_features import ResNet
 
 SCALE = {"pixel_size_nm": PIXEL_SIZE_NM, "section_thickness_nm": 50}
@@ -142,3 +142,19 @@ def test_agreement_counts_twins_of_the_same_layer_only():
     assert agreement(one, one.assign(x_nm=20)) == 1
     assert agreement(one, one[:2]) == pytest.approx(4 / 6)
     assert agreement(one, one.assign(x_nm=40)) == agreement(one, one[:0]) == agreement(one[:0], one[:0]) == 0
+
+
+def test_whole_synapses_never_mix_devices(gpu, whole_settings):
+    """With a lost layer and a jump, so that those paths run too."""
+    scale = {"pixel_size_nm": 24, "section_thickness_nm": 40}
+    voter = {"steps": 24, "views": 2}
+    changes = {
+        "first_pass": {"encoder": {"steps": 40}},
+        "whole": {"voter": voter, "blocks": {"side_nm": 5000}},
+    }
+    volume, marks = synthetic_volume(0, (1200, 2400, 2400))
+    settings = whole_settings.changed(changes | {"threshold": 0.5, "marking": "synapses"})
+    trained = Detector.fit(volume, marks, settings, device="cuda", **scale)
+    volume[7], volume[20:], volume[12, :30] = 0, np.roll(volume[20:], 9, 2), 0
+    found, expected = (model.detect_synapses(volume, 0, **scale) for model in (trained, trained.to("cpu")))
+    assert len(expected) and len(found) == pytest.approx(len(expected), rel=0.2, abs=2)

@@ -3,7 +3,16 @@ import pandas as pd
 import pytest
 import tifffile
 
-from synapse_detect import Detector, ImageOptions, InputError, Place, Review, open_images, read_marks
+from synapse_detect import (
+    Detector,
+    ImageOptions,
+    InputError,
+    Place,
+    Review,
+    Settings,
+    open_images,
+    read_marks,
+)
 from synapse_detect.config import BlockSettings
 from synapse_detect.geometry.blocks import home_block
 from synapse_detect.review import live
@@ -152,7 +161,7 @@ def test_a_huge_stack_is_searched_only_around_the_view():
     pixels = np.broadcast_to(np.uint8(0), (2000, 200_000, 200_000))
     images = open_images(pixels, ImageOptions(5))
     centre = Place(0, 700, 150_000, 30_000)
-    blocks = live.blocks_around(images, centre, BlockSettings())
+    blocks = live.blocks_around(images, centre, Settings())
     assert 0.9 < sum(block.core_pixels for block in blocks) * 25 / live.MAX_AREA_NM2 < 1.01
     assert sum(live.in_blocks(centre.table(), [block])[0] for block in blocks) == 1
     assert home_block(images, centre, BlockSettings()) in blocks

@@ -10,7 +10,8 @@ from torch.testing import assert_close
 
 from synapse_detect import kernels
 from synapse_detect.config import EncoderSettings, FeatureSettings, LabelSettings
-from synapse_detect.model.encoder_training import LabelledPoints, train_encoder
+from synapse_detect.model.encoder_training import train_encoder
+from synapse_detect.model.network_training import LabelledPoints
 from synapse_detect.model.projection import Projection, logistic_regression
 from synapse_detect.model.resnet import Trunk, fold_resnet18
 from synapse_detect.stages.disk import disk_pixels
@@ -98,7 +99,7 @@ def test_the_trunk_matches_a_plain_resnet(device, resnet, patch_px, views):
 
     patches = patches.to(device)
     trunk = trunk_of(resnet, device, patch_px=patch_px)
-    result = trunk.features(scene_of(patches), centres(patches), patches.new_zeros(3), views).mean(1)
+    result = trunk.features(scene_of(patches), centres(patches), patches.new_zeros(3), range(views)).mean(1)
     # Wide enough for reduced precision, and far below the difference between two patches.
     assert relative_error(result, expected) < 0.015 < relative_error(expected.roll(1, 0), expected) / 2
 
@@ -132,7 +133,14 @@ def test_the_encoder_learns_what_a_spot_is_and_where_its_centre_lies(device):
     off_nm, angles = (noise(400, 3) * torch.tensor([30, 30, 3])).to(device).split([2, 1], 1)
     points, angles = centres(pixels) + nn.functional.pad(off_nm, (1, 0)), angles[:, 0]
     labelled = LabelledPoints(
-        points, angles, -off_nm, has_spot, torch.zeros_like(has_spot), ~has_spot, has_spot
+        points,
+        angles,
+        nn.functional.pad(-off_nm, (1, 0)),
+        has_spot,
+        torch.zeros_like(has_spot),
+        ~has_spot,
+        has_spot,
+        centres(pixels),
     )
     settings = EncoderSettings(patch_px=24, nm_per_px=NM_PER_PX, width=8, depth=3, steps=200)
     encoder = train_encoder(

@@ -1,4 +1,4 @@
-"""Our own table: image,z,y,x, and optionally label, height and width."""
+"""Our own table: image,z,y,x, and optionally label, depth, height and width."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,7 @@ def read_own(columns: Columns) -> Entries:
             f"{columns.source}: {columns.item_name} {is_unclear.idxmax()}: has a height and a width but no "
             "label; label it region or synapse"
         )
-    sizes = {"height": "height", "width": "width"} if (label == REGION).any() else {}
+    sizes = {name: name for name in ("depth", "height", "width")} if (label == REGION).any() else {}
     table = columns.numbers(z="z", y="y", x="x", **sizes)
     names = columns.texts(*IMAGE_KEYS)
     if columns.separator is not None:

@@ -24,12 +24,16 @@ class Marks:
         regions: Columns image, z, y0, x0, y1, x1; half-open boxes in which every synapse is marked.
         details: By id, for the marks that have any: a type, an (n, 2) outline, and a point on either side.
         is_area_inferred: The user stated no regions, so they follow from the synapse marks.
+        marking: What one mark stands for: profiles or synapses.
+        marking_reason: Why that was assumed; empty if it was stated.
     """
 
     points: pd.DataFrame
     regions: pd.DataFrame
     details: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=DETAIL_COLUMNS))
     is_area_inferred: bool = False
+    marking: str = "profiles"
+    marking_reason: str = "nothing else was said"
 
     @property
     def synapses(self) -> pd.DataFrame:
@@ -55,16 +59,6 @@ def tidy_points(points: pd.DataFrame) -> pd.DataFrame:
 def tidy_regions(boxes: Any) -> pd.DataFrame:
     table = pd.DataFrame(boxes, columns=REGION_COLUMNS).astype("int64")
     return table.drop_duplicates().sort_values(REGION_COLUMNS, ignore_index=True)
-
-
-def marked_layers(synapses: pd.DataFrame, images: Sequence[Image], all_layers_marked: bool) -> pd.DataFrame:
-    """One region for each whole layer that counts as marked."""
-    if all_layers_marked:
-        layers = [(number, z) for number, image in enumerate(images) for z in range(image.shape[0])]
-    else:
-        layers = list(set(zip(synapses["image"], synapses["z"], strict=True)))
-    boxes = [(number, z, 0, 0, *images[number].shape[1:]) for number, z in layers]
-    return tidy_regions(boxes)
 
 
 def by_name(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:

@@ -18,10 +18,11 @@ from synapse_detect.io.images.formats import is_plain_folder
 from synapse_detect.io.marks.entries import REGION, SYNAPSE, Entries, entry_table
 from synapse_detect.io.marks.formats import MARK_SUFFIXES, read_file
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
-from synapse_detect.io.marks.marked_area import inferred_regions
+from synapse_detect.io.marks.marked_area import inferred_regions, marked_layers
+from synapse_detect.io.marks.marking import recognise_marking
 from synapse_detect.io.marks.meanings import with_meanings
 from synapse_detect.io.marks.own_csv import marks_table
-from synapse_detect.io.marks.records import Marks, marked_layers, tidy_points, tidy_regions
+from synapse_detect.io.marks.records import Marks, tidy_points, tidy_regions
 from synapse_detect.io.marks.tables import read_array, read_table
 from synapse_detect.io.marks.units import place
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
@@ -39,6 +40,8 @@ def read_marks(source: Any, images: Sequence[Image], options: MarkOptions = DEFA
     """
     if not images:
         raise InputError("no images were given; marks need the images that they lie on")
+    if isinstance(source, Marks) and source.marking_reason == "":
+        options = options.or_marking(source.marking)
     finder = ImageFinder(images)
     image_paths = {path.resolve() for image in images for path in image.paths}
     placed = [entry_table({}).astype({"image": int})]
@@ -112,10 +115,15 @@ def _merge(table: pd.DataFrame, images: Sequence[Image], options: MarkOptions) -
     points = table[~is_region].drop_duplicates(place, keep="last").sort_values(place, ignore_index=True)
     points = tidy_points(points.assign(is_synapse=points["label"] == SYNAPSE))
     synapses = points[points["is_synapse"]]
+    boxes = table[is_region]
+    stated = _regions(boxes[boxes["z"].notna()], synapses, images)
+    marking = recognise_marking(synapses, stated, images, options.marking)
     if not (is_region.any() or options.all_layers_marked):
-        return Marks(points, inferred_regions(synapses, images), is_area_inferred=True)
-    layers = marked_layers(synapses, images, options.all_layers_marked)
-    return Marks(points, _regions(table[is_region], layers, images) if is_region.any() else layers)
+        regions, is_inferred = inferred_regions(synapses, images, marking[0]), True
+    else:
+        layers = marked_layers(synapses, images, marking[0], options.all_layers_marked)
+        regions, is_inferred = _regions(boxes, layers, images) if is_region.any() else layers, False
+    return Marks(points, regions, is_area_inferred=is_inferred, marking=marking[0], marking_reason=marking[1])
 
 
 def _regions(boxes: pd.DataFrame, layers: pd.DataFrame, images: Sequence[Image]) -> pd.DataFrame:

@@ -33,10 +33,11 @@ def read_array(array: Any) -> Entries:
     return read_table(pd.DataFrame(values.astype(float), columns=["z", "y", "x"][-values.shape[1] :]))
 
 
-def read_points_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
+def read_points_table(source: PathLike | pd.DataFrame, between_layers: bool = False) -> pd.DataFrame:
     """The synapses in a CSV file or a table, without its images: image, z, y, x, and score if it has one.
 
-    An absent image is "" and an absent z is 0. Background and region rows are left out.
+    An absent image is "" and an absent z is 0. Background and region rows are left out. `between_layers`
+    allows any z, as whole synapses have, and keeps a `synapse` column.
     """
     columns = read_columns(source, "the table")
     entries = _read_dialect(columns)
@@ -44,8 +45,14 @@ def read_points_table(source: PathLike | pd.DataFrame) -> pd.DataFrame:
         raise InputError(
             f"{columns.source}: is a Fiji table, whose unit is unknown without its image; give image,z,y,x"
         )
-    entries.check_numbers()
-    points = entries.table[["image", "z", "y", "x"]].fillna({"z": 0}).astype({"z": "int64"})
+    points = entries.table[["image", "z", "y", "x"]].fillna({"z": 0})
+    replace(
+        entries, table=entries.table.assign(z=points["z"].round() if between_layers else points["z"])
+    ).check_numbers()
+    if not between_layers:
+        points = points.astype({"z": "int64"})
+    elif "synapse" in columns.keys:
+        points["synapse"] = columns.texts("synapse").to_numpy()
     is_synapse = entries.table["label"] == SYNAPSE
     if "score" in columns.keys:
         points["score"] = columns.numbers(score="score", y="y", x="x")["score"].to_numpy()

@@ -1,0 +1,175 @@
+"""Whole synapses in volumes, by the protocol, beside the 3D U-Net. Prints Markdown.
+
+SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.volumes [PART...] [--seeds N] [--keep FOLDER]
+"""
+
+import argparse
+import functools
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import conditions
+from benchmarks.accuracy import Trial, summarise
+from benchmarks.peers.unet3d import UNet3D
+from benchmarks.reference import independent_score_3d, markdown_table, reference_folder
+from synapse_detect import Detector, ImageOptions, Settings, open_images, read_marks
+from synapse_detect.kernels.devices import choose_device
+
+SETS = ("cortex", "coarse")
+FEW_MARKS = 20
+SHIFT_NM = 250
+
+
+class VolumeTrial(Trial):
+    def __init__(self, name, train_half, test_half, seed, keep):
+        super().__init__(name, train_half, test_half, seed)
+        self.path, self.thickness_nm = keep / f"{self.label}.safetensors", self.images[0].section_thickness_nm
+        self.weight = self.figures(pd.DataFrame(columns=["z", "y", "x", "score"]))["marks"]
+
+    def figures(self, synapses):
+        return independent_score_3d(self.truth, synapses, self.size_nm, self.thickness_nm)
+
+    def judge(self, synapses, threshold=None):
+        figures = self.figures(synapses)
+        result = {"AP": figures["ap"], "best F1": figures["best_f1"]}
+        if threshold is not None:
+            own = self.figures(synapses[synapses["score"] >= threshold])
+            result |= {"F1": own["f1"], "count": own["count_ratio"]}
+        return result
+
+    def run(self, detector):
+        return self.judge(detector.detect_synapses(self.images, 0), detector.threshold)
+
+    @functools.cached_property
+    def detector(self):
+        if not self.path.exists():
+            self.fit(Settings()).save(self.path)
+        return Detector.load(self.path)
+
+    @functools.cached_property
+    def layers(self):
+        return np.stack([self.images[0].read(z) for z in range(self.images[0].shape[0])]).astype(np.float32)
+
+    def changes(self, copies):
+        """For each named copy of the test half: its synapses over the plain one's, and the change of F1."""
+
+        def detect(greys):
+            images = open_images(conditions.to_bytes(greys), ImageOptions(self.size_nm, self.thickness_nm))
+            found = self.detector.detect_synapses(images)
+            return len(found), self.figures(found)["f1"]
+
+        count, f1 = detect(self.layers)
+        for name, greys in copies:
+            changed = detect(greys)
+            yield name, {"count": changed[0] / count, "F1": changed[1] - f1}
+
+
+def default(trial):
+    """The unchanged half, at the model's own threshold."""
+    yield "default", (figures := trial.run(trial.detector))
+    yield f"tested on half {trial.truth.stem}", figures
+
+
+def few_marks(trial):
+    """The other synapses stay unmarked, inside the same regions."""
+    is_mark = trial.train_marks["label"] == "synapse"
+    kept = trial.train_marks[is_mark].sample(FEW_MARKS, random_state=trial.seed)
+    marks = pd.concat([kept, trial.train_marks[~is_mark]])
+    yield f"only {FEW_MARKS} marks", trial.run(trial.fit(Settings(), marks))
+
+
+def sections(trial):
+    """Every twentieth section is spoiled."""
+    layers, shift_px = trial.layers, round(SHIFT_NM / trial.size_nm)
+    number = np.arange(len(layers))[:, None, None]
+    is_spoiled, shifted = number % 20 == 10, np.roll(layers, shift_px, 2)
+    yield from trial.changes(
+        {
+            "blank": np.where(is_spoiled, 0, layers),
+            "of other tissue": np.where(is_spoiled, layers[::-1, ::-1], layers),
+            f"shifted by {SHIFT_NM} nm": np.where(is_spoiled, shifted, layers),
+        }.items()
+    )
+    # The marks do not move with the tissue, so only the count says anything.
+    for name, figures in trial.changes(
+        [("and all up to the next", np.where(number // 20 % 2, shifted, layers))]
+    ):
+        yield name, {"count": figures["count"]}
+
+
+def imaging(trial):
+    """Synapses over those in the unchanged half, and the change of F1."""
+    copies = (
+        (name, how(trial.layers, trial.size_nm, trial.random)) for name, how in conditions.IMAGING.items()
+    )
+    yield from trial.changes(copies)
+
+
+def unet(trial):
+    """The 3D U-Net with 800 steps, and the seconds that each tool takes."""
+
+    def timed(work):
+        started = time.perf_counter()
+        return work(), time.perf_counter() - started
+
+    marks = read_marks(trial.train_marks, trial.train_images)
+    peer, train_s = timed(lambda: UNet3D(choose_device()).fit(trial.train_images[0], marks, trial.seed))
+    found, detect_s = timed(lambda: peer.detect(trial.images[0]))
+    figures = trial.judge(pd.DataFrame(found, columns=["z", "y", "x", "score"]))
+    yield "3D U-Net", figures | {"train s": train_s, "detect s": detect_s}
+    detector, train_s = timed(lambda: trial.fit(Settings()))
+    detector.save(trial.path)
+    yield (
+        "default",
+        {"train s": train_s, "detect s": timed(lambda: detector.detect_synapses(trial.images))[1]},
+    )
+
+
+def thinned(seeds):
+    """Synapses in epfl's volume with only every third layer, over those with all; by a model of profiles."""
+    (image,) = open_images(reference_folder() / "data" / "epfl" / "volume.tif")
+    layers = np.stack([image.read(z) for z in range(image.shape[0])])
+    for seed in range(seeds):
+        for halves in ("ab", "ba"):
+            trial = Trial("epfl", *halves, seed)
+            detector = trial.fit(Settings())
+
+            def count(first, step, detector=detector):
+                options = ImageOptions(image.pixel_size_nm, step * image.section_thickness_nm)
+                return len(detector.detect_synapses(open_images(layers[first::step], options)))
+
+            whole = count(0, 1)
+            yield from trial.records((f"from layer {at}", {"count": count(at, 3) / whole}) for at in range(3))
+
+
+PARTS = {part.__name__: part for part in (default, few_marks, sections, imaging, unet, thinned)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--keep", type=Path, help="a folder in which trained models are kept and reused")
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", "light and dark")
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in map(PARTS.get, options.parts or PARTS):
+            trials = (
+                VolumeTrial(name, *halves, seed, options.keep or Path(scratch))
+                for name in options.sets
+                for seed in range(options.seeds)
+                for halves in ("ab", "ba")
+            )
+            records = (record for trial in trials for record in trial.records(part(trial)))
+            table = summarise(list(thinned(options.seeds) if part is thinned else records))
+            print(part.__doc__, markdown_table(table), "", sep="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

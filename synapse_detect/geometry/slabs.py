@@ -1,0 +1,87 @@
+"""The depth of blocks.
+
+Thin layers repeat each other, so only *working layers* are read, each for itself and those beside it. A slab
+is the blocks at one place that are scored together: those of one working layer for profiles, and those of
+several micrometres, with a margin above and below, for whole synapses.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+from synapse_detect.config import Settings
+from synapse_detect.geometry.blocks import Block, Frames, Image, Span, Tile, grid, layer_windows, spans
+
+MOST_WORKING_LAYER_NM = 32.0
+
+
+class Slab(NamedTuple):
+    image: int
+    layers: Span
+    """In working layers."""
+    rows: Span
+    columns: Span
+
+    def sources(self, image: Image) -> list[Block]:
+        """The blocks that are read."""
+        stride, last = layer_stride(image), image.shape[0] - 1
+        middles = (min(number * stride + stride // 2, last) for number in range(*self.layers[:2]))
+        return [Block(self.image, z, self.rows, self.columns) for z in middles]
+
+    def blocks(self, image: Image) -> list[Block]:
+        """Those that get its results."""
+        first, stop = (min(number * layer_stride(image), image.shape[0]) for number in self.layers[2:])
+        return [Block(self.image, z, self.rows, self.columns) for z in range(first, stop)]
+
+    def index_of(self, image: Image, z: int) -> int:
+        """Which of the `sources` stands for layer `z`."""
+        return z // layer_stride(image) - self.layers.start
+
+    def frames(self, images: Sequence[Image], device: torch.device) -> Frames:
+        numbers = torch.arange(*self.layers[:2], device=device)
+        beyond = numbers - numbers.clamp(self.layers.core_start, self.layers.core_stop - 1)
+        frames = Frames.of(images, self.sources(images[self.image]), device)
+        return frames._replace(beyond_nm=beyond.abs() * spacing_nm(images[self.image]))
+
+
+def layer_stride(image: Image) -> int:
+    """The layers for which one working layer stands."""
+    return max(1, int(MOST_WORKING_LAYER_NM / (image.section_thickness_nm or math.inf)))
+
+
+def spacing_nm(image: Image) -> float:
+    """Between working layers."""
+    return layer_stride(image) * (image.section_thickness_nm or math.nan)
+
+
+def depth_spans(image: Image, settings: Settings) -> list[Span]:
+    """Of the slabs for whole synapses."""
+    in_depth = settings.grid.model_copy(update={"side_nm": settings.whole.block_depth_nm})
+    return spans(math.ceil(image.shape[0] / layer_stride(image)), spacing_nm(image), in_depth)
+
+
+def home_slabs(image: Image, blocks: Sequence[Block], settings: Settings) -> dict[Slab, list[Block]]:
+    """Blocks of one image, by the slab that scores them."""
+    depths, stride = depth_spans(image, settings) if settings.is_whole else [], layer_stride(image)
+    homes: dict[Slab, list[Block]] = {}
+    for block in blocks:
+        number = block.z // stride
+        layers = next((span for span in depths if number < span.core_stop), Span(*[number, number + 1] * 2))
+        homes.setdefault(Slab(block.image, layers, block.rows, block.columns), []).append(block)
+    return homes
+
+
+def image_tiles(image: Image, index: int, settings: Settings, tile_size_px: int | None) -> Iterator[Tile]:
+    """All blocks of image number `index`, from the first layer to the last, in tiles of whole slabs."""
+    if settings.is_whole:
+        for layers, *pair in itertools.product(depth_spans(image, settings), *grid(image, settings.grid)):
+            yield tuple(Slab(index, layers, *pair).blocks(image))
+        return
+    windows, stride = layer_windows(image, settings.grid, tile_size_px), layer_stride(image)
+    for first in range(0, image.shape[0], stride):
+        own = range(first, min(first + stride, image.shape[0]))
+        for window in windows:
+            yield tuple(Block(index, z, *pair) for z in own for pair in window)
