@@ -17,10 +17,12 @@ from synapse_detect.stages.orient import cleft_frames, membrane_angles
 from synapse_detect.stages.votes import Sites, Votes
 
 # Below this, one view of the voter is enough to drop a candidate.
-LEAST_LOG_ODDS = -4.0
+LEAST_LOG_ODDS = -2.0
 # A vote counts for this much depth of tissue, however far apart the searched layers lie.
 VOTE_DEPTH_NM = 60.0
-VOTES_POWER, LIKELIHOOD_POWER = 0.5, 2
+# Many lukewarm votes along a plain membrane must not add up to a synapse.
+CONFIDENCE_POWER = 3
+VOTES_POWER, LIKELIHOOD_POWER = 0.75, 2
 SAME_POINT_NM, CANDIDATE_REACH_NM = 45.0, 900.0
 
 
@@ -68,7 +70,7 @@ class WholeEmbedder(Embedder):
         spacing_nm = volume.spacing_nm[points[ids, 0].long()]
         depth_nm = spacing_nm * (self.settings.whole.search_nm // spacing_nm).clamp(min=1)
         return ids, Votes(
-            places, places + shift_nm, frames[:, 1], log_odds.sigmoid() * depth_nm / VOTE_DEPTH_NM
+            places, places + shift_nm, frames[:, 1], log_odds.sigmoid() ** CONFIDENCE_POWER * depth_nm / VOTE_DEPTH_NM
         )
 
     def describe(self, scene: Scene, candidates: Tensor) -> Described:
@@ -88,11 +90,11 @@ class WholeEmbedder(Embedder):
         weights = sites.votes**VOTES_POWER * likelihood**LIKELIHOOD_POWER
         owners, leaders, support = voting.join(sites, weights)
         places, count = sites.places[leaders], len(leaders)
-        places = places + voting.mean_by(owners, sites.places - places[owners], weights, count)
+        places = places + voting.mean_by(owners, sites.places - places[owners], weights.sqrt(), count)
 
         has_site = sites.owners >= 0
         votes, ids, site = votes.take(has_site), ids[has_site], sites.owners[has_site]
-        say = votes.weights**2 * likelihood[site]
+        say = votes.weights * likelihood[site]
         half_depth_nm, slopes = voting.extents(owners[site], votes.places - places[owners[site]], say, count)
         first_ids = torch.zeros_like(leaders).scatter_reduce_(
             0, owners[site], ids, "amin", include_self=False

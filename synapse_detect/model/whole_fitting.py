@@ -74,7 +74,7 @@ def _labelled_sites(
     )
 
     background = labelled.take(labelled.is_background & ~labelled.is_users)
-    ids, votes = embedder.vote(scene, background.points, LEAST_LOG_ODDS - 2)
+    ids, votes = embedder.vote(scene, background.points, LEAST_LOG_ODDS - 3)
     sites = voting.pool(votes, 0)
     # A vote may lead from the background on to a synapse.
     marks = volume.to_places(users.points[users.is_synapse])

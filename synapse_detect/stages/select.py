@@ -24,7 +24,7 @@ def select(points: Tensor, scores: Tensor, layer_steps: Tensor, settings: Select
 
 def select_whole(places: Tensor, scores: Tensor, support: Tensor, settings: WholeSettings) -> Tensor:
     """`select` for whole synapses, at (m, 3) z, y and x in nanometres, with the support of their votes."""
-    blended = (scores * (1 - torch.exp(-support / USUAL_SUPPORT))).sqrt()
+    blended = scores * (1 - torch.exp(-support / USUAL_SUPPORT)).sqrt()
     return suppress(places, blended, settings, in_depth=True)
 
 

@@ -14,10 +14,10 @@ from synapse_detect.stages.orient import main_axis
 POOLING_NM, POOLING_STEPS = 60.0, 2
 SITE_NM, VOTER_WITHIN_NM = 120.0, 200.0
 # Two sites are on one sheet if the way between them follows the cleft, and their clefts are near parallel.
-ALONG_NM, ACROSS_NM, PARALLEL_POWER = 400.0, 40.0, 8
-SAME_SHEET, ALWAYS_SAME_NM, SHEET_REACH_NM = 0.15, 150.0, 800.0
+ALONG_NM, ACROSS_NM, PARALLEL_POWER = 270.0, 55.0, 6
+SAME_SHEET, ALWAYS_SAME_NM, SHEET_REACH_NM = 0.15, 150.0, 600.0
 # A far weaker site cannot take over a strong one, as it could tie two synapses together.
-LEAST_PARENT_WEIGHT = 0.15
+LEAST_PARENT_WEIGHT = 0.05
 LONGEST_CHAIN = 16
 MOST_RADIUS_NM = 600.0
 

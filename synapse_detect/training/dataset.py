@@ -37,7 +37,6 @@ from synapse_detect.training.sampling import plan_blocks, plan_slabs
 MOST_ASTRAY_SHARE, ALWAYS_ALLOWED_ASTRAY = 0.1, 2
 # A user who skips half of the synapses still marks a third of them again in the next layer.
 MIN_MARKS_TO_JUDGE_ALIGNMENT, CHANCE_CONTINUED = 20, 0.12
-LEAST_FEATURE_SCALE = 0.55  # of a stored pixel
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +127,7 @@ def read_training_set(
     device: torch.device,
     progress: Progress,
 ) -> TrainingSet:
-    given, settings = settings, _for_pixels(settings.changed({"marking": marks.marking}), images)
+    given, settings = settings, settings.changed({"marking": marks.marking})
     steps = [layer_step(image.section_thickness_nm, settings.select) for image in images]
     steps = [0] * len(images) if settings.is_whole else steps
     plan = (
@@ -211,12 +210,6 @@ def read_training_set(
         return data
     settings = settings.changed({"select": {"agreement_weight": 0}})
     return replace(data, settings=settings, layer_steps=torch.zeros_like(data.layer_steps))
-
-
-def _for_pixels(settings: Settings, images: Sequence[Image]) -> Settings:
-    """The trunk sees little in a patch of a few coarse pixels, so its patch grows with them."""
-    least_nm = round(LEAST_FEATURE_SCALE * min(image.pixel_size_nm for image in images), 1)
-    return settings.changed({"features": {"nm_per_px": max(settings.features.nm_per_px, least_nm)}})
 
 
 def _levels(images: Sequence[Image], settings: Settings, gap: int) -> Callable[[int, int], float]:
