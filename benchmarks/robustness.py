@@ -119,7 +119,7 @@ def imaging(case):
 
 
 def surroundings(case):
-    """In a mosaic: detections on the thing, the change of recall beside it, and the area over the truth."""
+    """In a mosaic: false detections on the thing, the change of recall beside it, and the area."""
     layer, marks = case.mosaic()
     before = case.detect(layer[None])
     for name, spoil in conditions.SURROUNDINGS.items():
@@ -130,7 +130,8 @@ def surroundings(case):
             return away_px[table["y"].astype(int), table["x"].astype(int)].astype(float) * case.size_nm
 
         after, untouched = case.detect(pixels[None]), marks[away_nm(marks) > UNTOUCHED_BEYOND_NM]
-        figures = {"on it": (away_nm(after) < ON_IT_NM).sum()}
+        on_it = case.figures(marks, after[away_nm(after) < ON_IT_NM])
+        figures = {"on it": on_it["detections"] - on_it["hits"]}
         if len(untouched):
             figures["recall"] = (
                 case.figures(untouched, after)["recall"] - case.figures(untouched, before)["recall"]

@@ -287,6 +287,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "first_pass": {"passed": 4, "described": 0},
         "whole": {"passed_share": 0.12, "voter": {"views": 2}, "least_votes": 0.4, "feature_layers": 3},
     },
+    "accurate": {"first_pass": {"described": 6}, "features": {"views": 8}},
     "classic": {
         "marking": "profiles",
         "smooth": {"nm_per_px": 9},

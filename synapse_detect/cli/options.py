@@ -84,7 +84,7 @@ MARK_FLAGS = Flags(
 )
 METHOD_FLAGS = Flags(
     "Method",
-    preset=Option(help="default, fast, or classic (the original recipe)."),
+    preset=Option(help="default, fast, accurate, or classic (the original recipe)."),
     features=Option(help="pretrained (the default), learned or disk."),
     weights=Option(help="A ResNet-18 safetensors file, in place of the download."),
     clustering=Option(help="complete (the default), farthest-point, mean or weighted-mean."),

@@ -44,10 +44,10 @@ def soiled(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tensor
     rows_nm, columns_nm = _spans(patches, nm_per_px)
     y, x = rows_nm[:, None] + 60 * (shift_y - 0.5), columns_nm + 60 * (shift_x - 0.5)
     into_speck_nm = 30 + 140 * size - torch.hypot(y * (1 + 0.5 * stretch), x)
-    into_band_nm = 30 + 70 * size - (y + (bend - 0.5) / 350 * x**2).abs()
+    into_band_nm = 25 + 65 * size**2 - (y + (bend - 0.5) / 350 * x**2).abs()
     cover = (into_speck_nm.where(kind < 0.5, into_band_nm) / (3 + 7 * softness)).sigmoid()
-    # Most specks are about as dark as a synapse. A band as pale as that could be a long one.
-    grey = -2.0 - 3 * darkness**3 - 0.4 * (kind >= 0.5)
+    # Most are about as dark as a synapse, so that their even grey and sharp edge have to tell.
+    grey = -1.7 - 3 * darkness**3
     return patches.lerp(0.3 * texture * patches + grey, cover)
 
 

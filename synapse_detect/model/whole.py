@@ -70,7 +70,10 @@ class WholeEmbedder(Embedder):
         spacing_nm = volume.spacing_nm[points[ids, 0].long()]
         depth_nm = spacing_nm * (self.settings.whole.search_nm // spacing_nm).clamp(min=1)
         return ids, Votes(
-            places, places + shift_nm, frames[:, 1], log_odds.sigmoid() ** CONFIDENCE_POWER * depth_nm / VOTE_DEPTH_NM
+            places,
+            places + shift_nm,
+            frames[:, 1],
+            log_odds.sigmoid() ** CONFIDENCE_POWER * depth_nm / VOTE_DEPTH_NM,
         )
 
     def describe(self, scene: Scene, candidates: Tensor) -> Described:

@@ -8,6 +8,7 @@ from synapse_detect.stages import greys, lighting
 from synapse_detect.stages.focus import match_spectrum
 from synapse_detect.stages.layers import LIMIT, Layers
 from synapse_detect.stages.neuropil import Patches
+from synapse_detect.stages.seams import without_seams
 from synapse_detect.stages.tissue import without_blanks
 
 # Pixels of tissue resemble their neighbours; those of empty resin or a blanked beam do not.
@@ -31,6 +32,8 @@ def normalise(stored: Layers, settings: NormaliseSettings) -> tuple[Layers, Laye
     is_noise = (pixels[sample] * pixels[layer, y, (x + 2) % pixels.shape[2]]).mean(
         1
     ) < MIN_NEIGHBOUR_CORRELATION
+    if settings.lighting == "local":
+        pixels = without_seams(working._replace(pixels=pixels), blank if has_blanks else None)
     patches = Patches.of(working._replace(pixels=pixels), blank) if settings.lighting == "local" else None
     # A sliver without one whole patch has nothing to be normalised by.
     is_unusable = is_noise if patches is None else is_noise | ~patches.is_whole.flatten(1).any(1)
