@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= build/lowest
 
-.PHONY: install demo test test-lowest lint bench accuracy robustness gpu-check
+.PHONY: install demo test test-lowest lint bench accuracy robustness volumes gpu-check
 
 install: .venv/installed
 
@@ -39,6 +39,10 @@ accuracy: install
 robustness: install
 	$(BIN)/python -m benchmarks.robustness
 	$(BIN)/python -m benchmarks.marked_area
+
+volumes: install
+	$(BIN)/python -m benchmarks.volumes
+	$(BIN)/python -m benchmarks.many_marks
 
 # Uses the environment as it is, because GPU machines are often offline.
 gpu-check:

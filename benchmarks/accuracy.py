@@ -109,6 +109,16 @@ def fast(trial, options):
     yield "--preset fast", trial.run(trial.fit(Settings.preset("fast")))
 
 
+def shortcuts(trial, options):
+    """Without the estimates, and without any of the cheaper ways to a vector."""
+    for name, changes in {
+        "the less likely candidates dropped": {"first_pass": {"passed": 2}},
+        "the less likely candidates described too": {"first_pass": {"described": 6}},
+    }.items():
+        yield name, trial.run(trial.fit(Settings(threshold=0.47).changed(changes)))
+    yield "--preset accurate", trial.run(trial.fit(Settings.preset("accurate")))
+
+
 def variants(trial, options):
     yield "--preset classic", trial.run(trial.fit(Settings.preset("classic")))
     for kind in ("learned", "disk"):
@@ -148,7 +158,9 @@ def forest(trial, options):
     yield "random forest", trial.judge(trial.peer_table(peer.detect))
 
 
-GROUPS = {group.__name__: group for group in (default, fast, variants, careless_marks, unet, forest)}
+GROUPS = {
+    group.__name__: group for group in (default, fast, shortcuts, variants, careless_marks, unet, forest)
+}
 
 
 def summarise(records):

@@ -17,7 +17,16 @@ from benchmarks import conditions
 from benchmarks.accuracy import Trial, summarise
 from benchmarks.peers.unet3d import UNet3D
 from benchmarks.reference import independent_score_3d, markdown_table, reference_folder
-from synapse_detect import Detector, ImageOptions, Settings, open_images, read_marks
+from synapse_detect import (
+    Detector,
+    ImageOptions,
+    MarkOptions,
+    Settings,
+    open_images,
+    read_marks,
+    score_detections,
+)
+from synapse_detect.evaluation.mask_truth import linked_profiles
 from synapse_detect.kernels.devices import choose_device
 
 SETS = ("cortex", "coarse")
@@ -147,7 +156,30 @@ def thinned(seeds):
             yield from trial.records((f"from layer {at}", {"count": count(at, 3) / whole}) for at in range(3))
 
 
-PARTS = {part.__name__: part for part in (default, few_marks, sections, imaging, unet, thinned)}
+def fly(seeds):
+    """vnc, with one mark at the centre of each synapse's masks. No default was chosen on this."""
+
+    def centres(half):
+        folder = reference_folder() / "data" / "vnc"
+        profiles = linked_profiles(folder / f"{half}-masks", open_images(folder / half))
+        return profiles.groupby("synapse")[["z", "y", "x"]].mean().round()
+
+    options = MarkOptions(marking="synapses", all_layers_marked=True)
+    for seed in range(seeds):
+        for halves in ("ab", "ba"):
+            trial = Trial("vnc", *halves, seed)
+            detector = Detector.fit(
+                trial.train_images, centres(halves[0]), Settings(seed=seed), mark_options=options
+            )
+            found = detector.detect_synapses(trial.images, 0)
+            whole = score_detections(
+                centres(halves[1]), found, trial.images, threshold=detector.threshold, mark_options=options
+            )
+            rows = [("whole synapses", {"AP": whole["ap"], "F1": whole["f1"], "count": whole["count_ratio"]})]
+            yield from trial.records([*rows, ("their profiles", trial.run(detector))])
+
+
+PARTS = {part.__name__: part for part in (default, few_marks, sections, imaging, unet, thinned, fly)}
 
 
 def main():
@@ -167,7 +199,7 @@ def main():
                 for halves in ("ab", "ba")
             )
             records = (record for trial in trials for record in trial.records(part(trial)))
-            table = summarise(list(thinned(options.seeds) if part is thinned else records))
+            table = summarise(list(part(options.seeds) if part in (thinned, fly) else records))
             print(part.__doc__, markdown_table(table), "", sep="\n\n", flush=True)
 
 

@@ -190,7 +190,7 @@ class WholeSettings(Frozen):
     feature_step_nm: float = Field(30.0, gt=0, description="Depth between them")
     same_within_nm: float = Field(150.0, ge=0, description="A weaker synapse this near is the same one")
     distinct_beyond_nm: float = Field(420.0, gt=0, description="One this far keeps its whole score")
-    blocks: BlockSettings = BlockSettings(side_nm=7000.0, margin_nm=600.0)
+    blocks: BlockSettings = BlockSettings(side_nm=6500.0, margin_nm=600.0)
     block_depth_nm: float = Field(4000.0, ge=500, description="Largest depth of a block")
     threshold_folds: int = Field(3, ge=2, le=20, description="Folds on which the threshold is tuned")
 

@@ -19,7 +19,7 @@ STEPS, BATCH, CROP = 800, 4, np.array([16, 40, 40])
 FINEST_NM, THINNEST_NM = 18.0, 30.0
 BALL_NM, BACKGROUND_BEYOND_NM, BALL_WEIGHT = 100, 220, 8
 SMOOTHING_NM, PEAK_BOX_NM = 45, 400
-TILE, HALO = 128, 20
+LONGEST_TILE, HALO = 200, 20
 
 
 def convolutions(*channels):
@@ -117,7 +117,7 @@ class UNet3D:
         """Rows of z, y, x, score."""
         layers, voxel_nm = working_volume(image)
         volume, probability = torch.from_numpy(layers).to(self.device, self.dtype), np.empty_like(layers)
-        tile = [4 * math.ceil(side / round(max(side / (2 * TILE), 1)) / 4) for side in layers.shape]
+        tile = [4 * math.ceil(side / math.ceil(side / LONGEST_TILE) / 4) for side in layers.shape]
 
         @torch.inference_mode()
         def predict(corner):

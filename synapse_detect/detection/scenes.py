@@ -60,7 +60,8 @@ def read_slab(
         pairs = zip(read_blocks(images, blocks, device), blocks, strict=True)
         pixels = [hide_excluded(part, read_restriction(image, block)) for part, block in pairs]
         pixels = [part.float() for part in pixels] if len({part.dtype for part in pixels}) > 1 else pixels
-        scenes.append(stacked_scene(image, pixels, settings, stages))
+        scene = stacked_scene(image, pixels, settings, stages)
+        scenes.append(scene._replace(fine=scene.fine.packed()))
     return joined_scenes(scenes)
 
 
@@ -86,7 +87,7 @@ def joined_scenes(scenes: list[Scene]) -> Scene:
     forms += [[Layers(*volume[:2]) for volume in volumes]] if volumes else []
     volumes = [volume._replace(pixels=is_inverted) for volume in volumes]
     scenes.clear()
-    # At a coarse pixel size, and without jumps or damage, several forms are the same tensors.
+    # At a coarse pixel size, or without jumps and damage, two forms are the same tensors.
     keys = [tuple(part.pixels.data_ptr() for part in form) for form in forms]
     distinct = dict(zip(keys, forms, strict=True))
     del forms

@@ -364,7 +364,7 @@ def _climb(
 
 
 def sample_patches(layers: Tensor, points: Tensor, axes: Tensor, size_px: int) -> Tensor:
-    patches = layers.new_empty(len(points), size_px, size_px)
+    patches = points.new_empty(len(points), size_px, size_px)
     programs = len(points) * math.ceil(size_px**2 / LANES.value)
     _launch(_sample_patches, programs, layers, points, axes, patches, *layers.shape[1:], size_px)
     return patches
@@ -373,7 +373,7 @@ def sample_patches(layers: Tensor, points: Tensor, axes: Tensor, size_px: int) -
 @triton.jit
 def _pixel_or_zero(layer: tl.tensor, y: tl.tensor, x: tl.tensor, height: int, width: int) -> Any:
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-    return tl.load(layer + y.to(tl.int64) * width + x.to(tl.int64), inside, 0.0)
+    return tl.load(layer + y.to(tl.int64) * width + x.to(tl.int64), inside, 0).to(tl.float32)
 
 
 @_kernel

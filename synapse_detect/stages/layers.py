@@ -17,6 +17,7 @@ from synapse_detect.stages.volume import Volume
 BINNING_TOLERANCE = 0.15
 # Stuck pixels and dirt count for no more than this many standard deviations.
 LIMIT = 5.0
+PACKED_PER_DEVIATION = 25
 
 
 class Layers(NamedTuple):
@@ -30,6 +31,10 @@ class Layers(NamedTuple):
         if factor == 1:
             return Layers(self.pixels.float(), self.nm_per_px)
         return Layers(kernels.shrink(self.pixels, factor), self.nm_per_px * factor)
+
+    def packed(self) -> "Layers":
+        """Normalised layers in a quarter of the memory. They serve only for `patches`."""
+        return self._replace(pixels=(self.pixels.clamp(-LIMIT, LIMIT) * PACKED_PER_DEVIATION).round().char())
 
     def to_px(self, points_nm: Tensor) -> Tensor:
         return torch.cat([points_nm[:, :1], corner_nm_to_px(points_nm[:, 1:], self.nm_per_px)], 1)
@@ -46,7 +51,8 @@ class Layers(NamedTuple):
     def patches(self, points_nm: Tensor, size_px: int, nm_per_px: float, turns: Tensor) -> Tensor:
         """(m, 3) centres -> (m, size, size). `turns` is (2, 2) or (m, 2, 2), from `turn`."""
         axes_px = (turns * (nm_per_px / self.nm_per_px)).expand(len(points_nm), 2, 2)
-        return kernels.sample_patches(self.pixels, self.to_px(points_nm), axes_px, size_px)
+        patches = kernels.sample_patches(self.pixels, self.to_px(points_nm), axes_px, size_px)
+        return patches.div_(PACKED_PER_DEVIATION) if self.pixels.dtype == torch.int8 else patches
 
 
 class Scene(NamedTuple):

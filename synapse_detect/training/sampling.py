@@ -26,10 +26,11 @@ SURROUNDING_NM = 300.0
 
 
 def most_area_nm2(images: Sequence[Image], settings: Settings) -> float:
-    """A scene has floats and a mask at the working scale, and up to three more floats at the coarse one."""
+    """A scene has pixels and a mask at the working scale, and floats at the coarse one."""
     finest_nm = min(image.pixel_size_nm for image in images)
     fine_nm, coarse_nm = (max(finest_nm, stage.nm_per_px) for stage in (settings.normalise, settings.smooth))
-    return MAX_SCENE_BYTES / (5 / fine_nm**2 + (8 + 4 * settings.is_whole) / coarse_nm**2)
+    fine_bytes, coarse_bytes = (2, 12) if settings.is_whole else (5, 8)
+    return MAX_SCENE_BYTES / (fine_bytes / fine_nm**2 + coarse_bytes / coarse_nm**2)
 
 
 class Plan(NamedTuple):

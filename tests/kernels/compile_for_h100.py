@@ -34,7 +34,8 @@ def call_each_body(count, height, width, small):
         cuda.diffuse(layers, 1, small, 0.2, rational)
     cuda.scale_space_extrema(torch.zeros(count, count + 2, height, width), small, small)
     cuda.climb(layers, points, torch.zeros(15, 15), count, small)
-    cuda.sample_patches(layers, points, torch.zeros(count, 2, 2), width)
+    for dtype in (torch.float32, torch.int8):
+        cuda.sample_patches(layers.to(dtype), points, torch.zeros(count, 2, 2), width)
     ends = torch.zeros(count, 2, dtype=torch.int32)
     cuda.sample_cubes(layers, points, torch.zeros(count, 3, 3), ends, (count, height, width))
 

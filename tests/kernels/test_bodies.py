@@ -140,6 +140,8 @@ def test_sample_patches(both, shape, count, size_px, seed):
     axes = torch.eye(2).expand(count, 2, 2) if seed % 3 == 1 else noise((count, 2, 2), seed)
     arguments = noise(shape, seed), points_around(shape, count, seed), axes, size_px
     assert_close(*both("sample_patches", *arguments), rtol=0, atol=2e-4)
+    packed = (arguments[0] * 60).clamp(-127, 127).char()
+    assert_close(*both("sample_patches", packed, *arguments[1:]), rtol=0, atol=0.02)
 
 
 @given(shapes, st.integers(1, 4), st.integers(0, 9), st.tuples(*[st.integers(1, 5)] * 3), seeds)

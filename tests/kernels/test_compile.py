@@ -22,5 +22,6 @@ def test_each_kernel_compiles_for_an_h100_and_not_again_for_another_shape():
         "_flag_extrema": 1,
         "_refine": 1,
         "_climb": 1,
-        "_sample_patches": 1,
+        "_sample_patches": 2,
+        "_sample_cubes": 1,
     }

@@ -8,6 +8,7 @@ from benchmarks import conditions
 from synapse_detect import Settings, Stages
 from synapse_detect.stages.chain import make_scene
 from synapse_detect.stages.layers import Layers
+from synapse_detect.stages.seams import without_seams
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 from synapse_detect.training.appearance import with_appearance
 
@@ -65,3 +66,17 @@ def test_a_sliver_is_no_tissue(look):
     layers = np.full_like(PLAIN, np.nan)
     layers[0, 100:125] = PLAIN[0, 100:125]
     assert not look(layers).tissue.pixels.any()
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_step_between_tiles_becomes_a_slope_and_plain_tissue_stays(device, turned):
+    plain = torch.from_numpy((PLAIN - PLAIN.mean()) / PLAIN.std()).to(device)
+    stepped = plain + (torch.arange(600, device=device) >= 250)
+
+    def mended(pixels):
+        result = without_seams(Layers((pixels.mT if turned else pixels).clone(), PIXEL_SIZE_NM), None)
+        return result.mT if turned else result
+
+    assert torch.equal(mended(plain), plain)
+    left = (mended(stepped) - plain).mean((0, 1))
+    assert abs(left[255] - left[245]) < 0.2 and left[-1] - left[0] > 0.85
