@@ -40,6 +40,15 @@ class Trial:
         marks = self.train_marks if marks is None else marks
         return Detector.fit(self.train_images, marks, settings.changed({"seed": self.seed}))
 
+    def trained(self, preset, keep):
+        """Kept in a folder, and taken from there the next time."""
+        if keep is None:
+            return self.fit(Settings.preset(preset))
+        path = keep / f"{self.label}-{preset}.safetensors"
+        if not path.exists():
+            self.fit(Settings.preset(preset)).save(path)
+        return Detector.load(path)
+
     def judge(self, detections, threshold=None):
         figures = independent_score(self.truth, detections, self.size_nm)
         result = {"AP": figures["ap"], "best F1": figures["best_f1"]}
@@ -80,7 +89,7 @@ class Trial:
 
 
 def default(trial, options):
-    detector = trial.fit(Settings())
+    detector = trial.trained("default", options.keep)
     yield "default", trial.run(detector) | {"reach": reach(trial, detector)}
     if trial.name == "vnc":
         whole = score_detections(trial.masks, detector.detect(trial.images), trial.images, in_3d=True)
@@ -106,7 +115,7 @@ def reach(trial, detector):
 
 
 def fast(trial, options):
-    yield "--preset fast", trial.run(trial.fit(Settings.preset("fast")))
+    yield "--preset fast", trial.run(trial.trained("fast", options.keep))
 
 
 def shortcuts(trial, options):
@@ -116,7 +125,7 @@ def shortcuts(trial, options):
         "the less likely candidates described too": {"first_pass": {"described": 6}},
     }.items():
         yield name, trial.run(trial.fit(Settings(threshold=0.47).changed(changes)))
-    yield "--preset accurate", trial.run(trial.fit(Settings.preset("accurate")))
+    yield "--preset accurate", trial.run(trial.fit(Settings.preset("accurate").changed({"threshold": 0.47})))
 
 
 def variants(trial, options):
@@ -140,7 +149,7 @@ def careless_marks(trial, options):
 
 
 def unet(trial, options):
-    peer = trial.unet(options.keep_peers)
+    peer = trial.unet(options.keep)
     yield "U-Net", trial.judge(trial.peer_table(peer.detect))
 
     def with_our_tricks(image):
@@ -185,9 +194,7 @@ def main():
         "groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default"
     )
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument(
-        "--keep-peers", type=Path, help="a folder in which trained U-Nets are kept and reused"
-    )
+    parser.add_argument("--keep", type=Path, help="a folder in which trained models are kept and reused")
     options = parser.parse_args()
     for group in options.groups or GROUPS:
         records = []

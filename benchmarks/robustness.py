@@ -17,7 +17,6 @@ from benchmarks import conditions
 from benchmarks.accuracy import SETS, Trial, summarise
 from benchmarks.reference import markdown_table, reference_folder
 from synapse_detect import (
-    Detector,
     ImageOptions,
     Settings,
     detect_to_folder,
@@ -52,13 +51,7 @@ class Case:
 
     @functools.cached_property
     def detector(self):
-        return self.trained("default")
-
-    def trained(self, preset):
-        path = self.keep / f"{self.trial.label}-{preset}.safetensors"
-        if not path.exists():
-            self.trial.fit(Settings.preset(preset)).save(path)
-        return Detector.load(path)
+        return self.trial.trained("default", self.keep)
 
     def opened(self, greys):
         return open_images(conditions.to_bytes(greys), ImageOptions(self.size_nm, self.thickness_nm))
@@ -148,7 +141,9 @@ def familiarity(case):
         for name in SETS:
             folder = reference_folder() / "data" / name
             with tempfile.TemporaryDirectory() as results:
-                run = detect_to_folder(case.trained(preset), folder / case.trial.truth.stem, results)
+                run = detect_to_folder(
+                    case.trial.trained(preset, case.keep), folder / case.trial.truth.stem, results
+                )
             table, marks = (
                 run.summary.fillna({"familiarity": 0}),
                 len(pd.read_csv(folder / case.trial.truth.name)),

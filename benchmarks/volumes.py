@@ -37,7 +37,7 @@ SHIFT_NM = 250
 class VolumeTrial(Trial):
     def __init__(self, name, train_half, test_half, seed, keep):
         super().__init__(name, train_half, test_half, seed)
-        self.path, self.thickness_nm = keep / f"{self.label}.safetensors", self.images[0].section_thickness_nm
+        self.keep, self.thickness_nm = keep, self.images[0].section_thickness_nm
         self.weight = self.figures(pd.DataFrame(columns=["z", "y", "x", "score"]))["marks"]
 
     def figures(self, synapses):
@@ -56,9 +56,7 @@ class VolumeTrial(Trial):
 
     @functools.cached_property
     def detector(self):
-        if not self.path.exists():
-            self.fit(Settings()).save(self.path)
-        return Detector.load(self.path)
+        return self.trained("default", self.keep)
 
     @functools.cached_property
     def layers(self):
@@ -89,7 +87,10 @@ def few_marks(trial):
     is_mark = trial.train_marks["label"] == "synapse"
     kept = trial.train_marks[is_mark].sample(FEW_MARKS, random_state=trial.seed)
     marks = pd.concat([kept, trial.train_marks[~is_mark]])
-    yield f"only {FEW_MARKS} marks", trial.run(trial.fit(Settings(), marks))
+    found = trial.fit(Settings(threshold=0.5), marks).detect_synapses(
+        trial.images, 0
+    )  # AP needs no threshold.
+    yield f"only {FEW_MARKS} marks", trial.judge(found)
 
 
 def sections(trial):
@@ -132,21 +133,20 @@ def unet(trial):
     figures = trial.judge(pd.DataFrame(found, columns=["z", "y", "x", "score"]))
     yield "3D U-Net", figures | {"train s": train_s, "detect s": detect_s}
     detector, train_s = timed(lambda: trial.fit(Settings()))
-    detector.save(trial.path)
     yield (
         "default",
         {"train s": train_s, "detect s": timed(lambda: detector.detect_synapses(trial.images))[1]},
     )
 
 
-def thinned(seeds):
+def thinned(seeds, keep):
     """Synapses in epfl's volume with only every third layer, over those with all; by a model of profiles."""
     (image,) = open_images(reference_folder() / "data" / "epfl" / "volume.tif")
     layers = np.stack([image.read(z) for z in range(image.shape[0])])
     for seed in range(seeds):
         for halves in ("ab", "ba"):
             trial = Trial("epfl", *halves, seed)
-            detector = trial.fit(Settings())
+            detector = trial.trained("default", keep)
 
             def count(first, step, detector=detector):
                 options = ImageOptions(image.pixel_size_nm, step * image.section_thickness_nm)
@@ -156,8 +156,8 @@ def thinned(seeds):
             yield from trial.records((f"from layer {at}", {"count": count(at, 3) / whole}) for at in range(3))
 
 
-def fly(seeds):
-    """vnc, with one mark at the centre of each synapse's masks. No default was chosen on this."""
+def fly(seeds, keep):
+    """vnc, with one mark at the centre of each synapse's masks."""
 
     def centres(half):
         folder = reference_folder() / "data" / "vnc"
@@ -199,7 +199,11 @@ def main():
                 for halves in ("ab", "ba")
             )
             records = (record for trial in trials for record in trial.records(part(trial)))
-            table = summarise(list(part(options.seeds) if part in (thinned, fly) else records))
+            table = summarise(
+                list(
+                    part(options.seeds, options.keep or Path(scratch)) if part in (thinned, fly) else records
+                )
+            )
             print(part.__doc__, markdown_table(table), "", sep="\n\n", flush=True)
 
 

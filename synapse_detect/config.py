@@ -26,6 +26,8 @@ PLAUSIBLE = {
     "*.seed": (0, 2**32 - 1),
 }
 
+ROOMY_SPACING_NM = 420.0
+
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
@@ -188,11 +190,19 @@ class WholeSettings(Frozen):
     least_votes: float = Field(0.12, gt=0, description="A site with fewer is dropped")
     feature_layers: int = Field(5, ge=1, le=15, description="Layers over which features are averaged")
     feature_step_nm: float = Field(30.0, gt=0, description="Depth between them")
+    spacing_nm: float | None = Field(
+        None, gt=0, description="A quarter of the synapses have a neighbour this near; unset, as in the marks"
+    )
     same_within_nm: float = Field(150.0, ge=0, description="A weaker synapse this near is the same one")
-    distinct_beyond_nm: float = Field(420.0, gt=0, description="One this far keeps its whole score")
+    distinct_beyond_nm: float = Field(420.0, gt=0, description="One this far keeps its score; less in crowds")
     blocks: BlockSettings = BlockSettings(side_nm=6500.0, margin_nm=600.0)
     block_depth_nm: float = Field(4000.0, ge=500, description="Largest depth of a block")
     threshold_folds: int = Field(3, ge=2, le=20, description="Folds on which the threshold is tuned")
+
+    @property
+    def crowding(self) -> float:
+        """What shortens the reach of joining and fading, where synapses lie closer than in mammals."""
+        return min(max((self.spacing_nm or ROOMY_SPACING_NM) / ROOMY_SPACING_NM, 0.5), 1)
 
 
 class Settings(Frozen):
@@ -248,7 +258,8 @@ class Settings(Frozen):
         normalise = NormaliseSettings(
             nm_per_px=self.normalise.nm_per_px, blank_run_nm=self.normalise.blank_run_nm
         )
-        fresh = self.model_copy(update={"normalise": normalise, "tissue": TissueSettings()})
+        whole = self.whole.model_copy(update={"spacing_nm": None})
+        fresh = self.model_copy(update={"normalise": normalise, "tissue": TissueSettings(), "whole": whole})
         is_format_1 = self.normalise.lighting == "plane"
         return fresh.changed({"label": {"dirt": self.first_pass.enabled if is_format_1 else None}})
 

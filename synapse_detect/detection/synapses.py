@@ -139,8 +139,9 @@ def _profiles_of(image: Image, layer: ScoredLayer, ids: Iterator[int]) -> tuple[
     thickness_nm = image.section_thickness_nm or math.nan
     wholes = accepted(layer.candidates[~layer.candidates["is_outside"]], 0)
     centres, half_depths = layer.z + wholes["below_nm"] / thickness_nm, wholes["half_depth_nm"] / thickness_nm
-    first, last = (
-        (centres + side * half_depths).round().clip(0, image.shape[0] - 1).astype(int) for side in (-1, 1)
+    first = np.minimum(np.ceil(centres - half_depths), centres.round()).clip(min=0).astype(int)
+    last = (
+        np.maximum(np.floor(centres + half_depths), centres.round()).clip(max=image.shape[0] - 1).astype(int)
     )
     owners, z = _each_layer(first, last)
     profiles = wholes[owners]

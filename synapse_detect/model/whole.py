@@ -91,7 +91,7 @@ class WholeEmbedder(Embedder):
         (votes, ids, sites, vectors), volume = described, scene.in_depth
         likelihood = (vectors[:, 0] * self.discriminant[0] + self.discriminant[1]).sigmoid() + 1e-4
         weights = sites.votes**VOTES_POWER * likelihood**LIKELIHOOD_POWER
-        owners, leaders, support = voting.join(sites, weights)
+        owners, leaders, support = voting.join(sites, weights, self.settings.whole.crowding)
         places, count = sites.places[leaders], len(leaders)
         places = places + voting.mean_by(owners, sites.places - places[owners], weights.sqrt(), count)
 

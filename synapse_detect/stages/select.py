@@ -25,7 +25,10 @@ def select(points: Tensor, scores: Tensor, layer_steps: Tensor, settings: Select
 def select_whole(places: Tensor, scores: Tensor, support: Tensor, settings: WholeSettings) -> Tensor:
     """`select` for whole synapses, at (m, 3) z, y and x in nanometres, with the support of their votes."""
     blended = scores * (1 - torch.exp(-support / USUAL_SUPPORT)).sqrt()
-    return suppress(places, blended, settings, in_depth=True)
+    fading = settings.model_copy(
+        update={"distinct_beyond_nm": settings.crowding * settings.distinct_beyond_nm}
+    )
+    return suppress(places, blended, fading, in_depth=True)
 
 
 def layer_step(section_thickness_nm: float | None, settings: SelectSettings) -> int:

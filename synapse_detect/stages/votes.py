@@ -20,6 +20,8 @@ SAME_SHEET, ALWAYS_SAME_NM, SHEET_REACH_NM = 0.15, 150.0, 600.0
 LEAST_PARENT_WEIGHT = 0.05
 LONGEST_CHAIN = 16
 MOST_RADIUS_NM = 600.0
+# Candidates just beyond a synapse vote for it too, which adds this deviation to its depth.
+STRAY_NM = 40.0
 
 
 class Votes(NamedTuple):
@@ -75,20 +77,20 @@ def pool(votes: Votes, least_votes: float) -> Sites:
     return Sites(places[is_kept], normals, totals[is_kept], owners)
 
 
-def on_one_sheet(between_nm: Tensor, normals: Tensor, other_normals: Tensor) -> Tensor:
+def on_one_sheet(between_nm: Tensor, normals: Tensor, other_normals: Tensor, crowding: float = 1.0) -> Tensor:
     """(m, 3) each -> (m,) 0 to 1. On a sphere the chord is square to the mean normal, so cups count too."""
     cosine = (normals * other_normals).sum(1)
     mean = torch.nn.functional.normalize(normals + cosine.sign()[:, None] * other_normals, dim=1)
     across_nm2, length_nm2 = (between_nm * mean).sum(1).square(), between_nm.square().sum(1)
-    misfit = (length_nm2 - across_nm2) / ALONG_NM**2 + across_nm2 / ACROSS_NM**2
+    misfit = (length_nm2 - across_nm2) / (crowding * ALONG_NM) ** 2 + across_nm2 / ACROSS_NM**2
     return (torch.exp(-misfit / 2) * cosine.abs() ** PARALLEL_POWER).where(length_nm2 > ALWAYS_SAME_NM**2, 1)
 
 
-def join(sites: Sites, weights: Tensor) -> Joined:
+def join(sites: Sites, weights: Tensor, crowding: float = 1.0) -> Joined:
     """Each site follows a better-supported one on its sheet, as in quick shift (Vedaldi and Soatto 2008)."""
     site, other, _ = pairs_within(sites.places, sites.places, SHEET_REACH_NM, in_depth=True)
     affinity = on_one_sheet(
-        sites.places[other] - sites.places[site], sites.normals[site], sites.normals[other]
+        sites.places[other] - sites.places[site], sites.normals[site], sites.normals[other], crowding
     )
     support = sum_by(site, affinity * weights[other], len(weights))
     is_better = (support[other] > support[site]) | (support[other] == support[site]) & (other < site)
@@ -110,7 +112,8 @@ def extents(owners: Tensor, offsets_nm: Tensor, weights: Tensor, count: int) -> 
     """
     moments = mean_by(owners, offsets_nm * offsets_nm[:, :1], weights, count)
     # The added variance keeps a synapse that lies in one layer from running off sideways.
-    return (2 * moments[:, 0].sqrt()).clamp(max=MOST_RADIUS_NM), moments[:, 1:] / (moments[:, :1] + 40.0**2)
+    half_depth_nm = 2 * (moments[:, 0] - STRAY_NM**2).clamp(min=0).sqrt()
+    return half_depth_nm.clamp(max=MOST_RADIUS_NM), moments[:, 1:] / (moments[:, :1] + STRAY_NM**2)
 
 
 def sum_by(owners: Tensor, values: Tensor, count: int) -> Tensor:

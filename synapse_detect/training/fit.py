@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.neighbours import pairs_within
 from synapse_detect.model import LabelledPoints, Model
 from synapse_detect.stages.chain import Funnel
 from synapse_detect.stages.orient import cleft_frames, membrane_angles
@@ -18,6 +19,7 @@ from synapse_detect.training.folds import Box, clear_of, guard_nm
 
 MIN_EXAMPLES_PER_CLASS = 2
 MOST_BACKGROUND = 150_000
+FARTHEST_SPACING_NM = 1000.0
 
 
 class TooFewExamples(InputError):
@@ -35,9 +37,21 @@ def fit_model(data: TrainingSet, held_out: Sequence[Box] = ()) -> Fit:
     if is_used.sum() < MIN_EXAMPLES_PER_CLASS:
         raise TooFewExamples("too few marks lie outside a fold; mark synapses that are farther apart")
     settings, converged, max_brightness, funnel, _ = best_search(data, is_used)
+    if settings.is_whole and settings.whole.spacing_nm is None:
+        settings = settings.changed(
+            {"whole": {"spacing_nm": _spacing_nm(data.to_global(data.marks[is_used]))}}
+        )
     labelled = _label(data, data.frames.in_cores(funnel.candidates), converged, is_used, held_out)
     model = Model.fit(data.scene, labelled, max_brightness, settings, data.stages, data.backbone, data.locate)
     return Fit(model, funnel)
+
+
+def _spacing_nm(marks: Tensor) -> float:
+    """The lower quartile of the distances from each mark to the next."""
+    mark, other, gap_nm = pairs_within(marks, marks, FARTHEST_SPACING_NM, in_depth=True)
+    nearest_nm = torch.full_like(marks[:, 0], FARTHEST_SPACING_NM)
+    nearest_nm.scatter_reduce_(0, mark, gap_nm.where(mark != other, torch.inf), "amin")
+    return max(round(float(nearest_nm.quantile(0.25))), 1)
 
 
 def _label(

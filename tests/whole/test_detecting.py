@@ -57,6 +57,8 @@ def f1(marks, found):
 
 def test_each_synapse_gives_one_row_across_the_seams(whole_detector, volume, found):
     assert whole_detector.settings.marking == "synapses"
+    assert whole_detector.settings.whole.spacing_nm > 750  # They are drawn at least 800 nm apart.
+    assert whole_detector.settings.for_retraining().whole.spacing_nm is None
     assert len(list(plan_tiles(volume[2], whole_detector.settings))) == 8
     assert f1(volume[1], found) > 0.85
     places_nm = found[["z_nm", "y_nm", "x_nm"]].to_numpy()

@@ -108,10 +108,12 @@ def test_the_extent_of_a_tilted_disc(tilt_rad):
     grid = torch.cartesian_prod(*[torch.arange(-300, 301, 10.0)] * 2)
     u, v = grid[grid.norm(dim=1) <= 300].T
     offsets = torch.stack([u * math.sin(tilt_rad), u * math.cos(tilt_rad), v], 1)
+    offsets = torch.cat([offsets + side * voting.STRAY_NM * torch.eye(3)[0] for side in (-1, 1)])
+    u = u.repeat(2)
     half_depth_nm, slopes = voting.extents(torch.zeros_like(u).long(), offsets, torch.ones_like(u), 1)
-    assert half_depth_nm.item() == pytest.approx(300 * math.sin(tilt_rad), rel=0.02)
+    assert half_depth_nm.item() == pytest.approx(300 * math.sin(tilt_rad), rel=0.06)
     if tilt_rad > 0.5:
-        assert slopes[0].tolist() == pytest.approx([1 / math.tan(tilt_rad), 0], abs=0.1)
+        assert slopes[0].tolist() == pytest.approx([1 / math.tan(tilt_rad), 0], abs=0.2)
 
 
 def test_the_rest_of_a_marked_cleft_is_no_background():
@@ -174,3 +176,10 @@ def test_a_crack_is_filled_from_the_layers_beside_it(texture):
     assert torch.allclose(mended[40:60], texture[[4, 6], 40:60].mean(0)) and torch.equal(
         mended[:40], texture[5, :40]
     )
+
+
+def test_neighbours_on_one_membrane_stay_apart_where_the_marks_are_crowded():
+    pair = sites([[0, 0, 0], [0, 0, 350]], [[0, 1, 0]] * 2)
+    for spacing_nm, count in ((None, 1), (900, 1), (250, 2)):
+        crowding = WholeSettings(spacing_nm=spacing_nm).crowding
+        assert len(voting.join(pair, tensor([1, 0.8]), crowding).leaders) == count
