@@ -58,6 +58,6 @@ def test_an_endless_evaluation_is_refused(option):
 
 
 def test_a_huge_tile_size_does_not_read_a_whole_mosaic():
-    mosaic = SimpleNamespace(shape=(1, 200_000, 200_000), pixel_size_nm=4)
+    mosaic = SimpleNamespace(shape=(1, 200_000, 200_000), pixel_size_nm=4, section_thickness_nm=None)
     tile = next(image_tiles(mosaic, 0, Settings(), 10**6))
     assert sum(block.core_pixels for block in tile) < 300e6

@@ -54,15 +54,25 @@ def read_slab(
 ) -> Scene:
     """Its working layers, without what is excluded. `continuous` then makes a volume of them."""
     image, sources = images[slab.image], slab.sources(images[slab.image])
-    count, scenes = max(1, PIXELS_AT_ONCE[device.type] // math.prod(sources[0].shape)), []
+    count = max(1, PIXELS_AT_ONCE[device.type] // math.prod(sources[0].shape))
+    forms: list[Layers] = []
+    is_inverted = torch.zeros(len(sources), dtype=torch.bool, device=device)
     for first in range(0, len(sources), count):
         blocks = sources[first : first + count]
         pairs = zip(read_blocks(images, blocks, device), blocks, strict=True)
         pixels = [hide_excluded(part, read_restriction(image, block)) for part, block in pairs]
         pixels = [part.float() for part in pixels] if len({part.dtype for part in pixels}) > 1 else pixels
         scene = stacked_scene(image, pixels, settings, stages)
-        scenes.append(scene._replace(fine=scene.fine.packed()))
-    return joined_scenes(scenes)
+        parts = scene.fine.packed(), scene.coarse, scene.smoothed, scene.tissue
+        # Filled as they come: the allocator would keep the memory of many small parts after they were joined.
+        forms = forms or [
+            Layers(some.new_empty(len(sources), *some.shape[1:]), scale) for some, scale in parts
+        ]
+        for form, part in zip(forms, parts, strict=True):
+            form.pixels[first : first + count] = part.pixels
+        is_inverted[first : first + count] = False if scene.is_inverted is None else scene.is_inverted
+    fine, coarse, smoothed, tissue = forms
+    return Scene(fine, coarse, smoothed, tissue, is_inverted)
 
 
 def read_around(

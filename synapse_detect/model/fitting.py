@@ -21,7 +21,7 @@ from synapse_detect.stages.classify import condense
 from synapse_detect.stages.label import looks_unmarked
 from synapse_detect.stages.layers import Scene
 
-MIN_BACKGROUND_POOL, MOST_SYNAPSE_EXAMPLES = 600, 2000
+MIN_BACKGROUND_POOL, MOST_SYNAPSE_EXAMPLES = 600, 1000
 HARD_SHARE_OF_POOL = 0.75
 DIRT_EXAMPLES = 64
 ESTIMATOR_RIDGE, REFINER_RIDGE = 1e-3, 0.03
@@ -51,11 +51,19 @@ def fit(
     passed, described = _cut_offs(at_marks, at_candidates, settings.first_pass)
     embedder = replace(embedder, passed_log_odds=passed, described_log_odds=described)
 
-    # A candidate beside a mark adds little once there are very many.
-    spare = shuffled(labelled.is_synapse & ~labelled.is_users, settings.seed)
-    spare = spare[max(MOST_SYNAPSE_EXAMPLES - int((labelled.is_synapse & labelled.is_users).sum()), 0) :]
-    labelled = labelled._replace(is_synapse=labelled.is_synapse.index_fill(0, spare, False))
-    synapses = min(int(labelled.is_synapse.sum()), MOST_SYNAPSE_EXAMPLES)
+    # Beyond so many, more examples cost time and memory and add little. The user's own come first.
+    ranked = torch.cat(
+        [
+            shuffled(labelled.is_synapse & own, settings.seed)
+            for own in (labelled.is_users, ~labelled.is_users)
+        ]
+    )
+    is_kept = torch.ones_like(labelled.is_users).index_fill_(0, ranked[MOST_SYNAPSE_EXAMPLES:], False)
+    labelled, log_odds, synapses = (
+        labelled.take(is_kept),
+        log_odds[is_kept],
+        min(len(ranked), MOST_SYNAPSE_EXAMPLES),
+    )
     pool_size = max(round(settings.classify.pool_per_synapse * synapses), MIN_BACKGROUND_POOL)
     return fit_examples(scene, labelled, log_odds, embedder, backbone, locate, pool_size)
 

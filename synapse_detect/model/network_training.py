@@ -120,7 +120,9 @@ def _initialise(network: Encoder | Voter, random: torch.Generator) -> None:
             weights[name].normal_(generator=random).mul_(INITIAL_GAIN / math.prod(part.shape[1:]) ** 0.5)
     network.load_state_dict(weights, assign=True)
     norm = nn.BatchNorm3d if isinstance(network, Voter) else nn.BatchNorm2d
-    network.norms = nn.ModuleList(norm(len(layer.weight), momentum=0.03) for layer in network.convolutions)
+    network.norms = nn.ModuleList(
+        norm(len(layer.weight), momentum=0.03, device=random.device) for layer in network.convolutions
+    )
     network.to(random.device, memory_format=network.memory_format)  # type: ignore[call-overload]
 
 

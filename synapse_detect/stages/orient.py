@@ -15,11 +15,16 @@ WINDOW_PX = 13
 WINDOW_NM_PER_PX = 22.0
 WINDOW_SIGMA_NM = 70.0
 CUBE_PX, CUBE_NM_PER_PX = 9, 32.0
+POINTS_AT_ONCE = {"cpu": 8192, "cuda": 1 << 20}
 CUBES_AT_ONCE = {"cpu": 512, "cuda": 65_536}
 
 
 def membrane_angles(points: Tensor, smoothed: Layers) -> Tensor:
     """(m, 3) -> (m,) angles for `turn`, from the structure tensor. They are known up to a half turn."""
+    return torch.cat([_angles(part, smoothed) for part in points.split(POINTS_AT_ONCE[points.device.type])])
+
+
+def _angles(points: Tensor, smoothed: Layers) -> Tensor:
     upright, weights = _window(points.device)
     patches = smoothed.patches(points, WINDOW_PX, WINDOW_NM_PER_PX, upright).flatten(1)
     # Flat differences are the fast ones. Those that wrap around a row have no weight.

@@ -37,6 +37,8 @@ from synapse_detect.training.sampling import plan_blocks, plan_slabs
 MOST_ASTRAY_SHARE, ALWAYS_ALLOWED_ASTRAY = 0.1, 2
 # A user who skips half of the synapses still marks a third of them again in the next layer.
 MIN_MARKS_TO_JUDGE_ALIGNMENT, CHANCE_CONTINUED = 20, 0.12
+# Small scenes are joined in groups, since the allocator hands only large pieces back to the system.
+GROUP_BYTES = 140e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,13 +151,17 @@ def read_training_set(
     settings = with_appearance(
         settings, blocks, partial(read_scene, images, stages=stages, device=device), device
     )
+    groups: list[Scene] = []
     scenes, keypoints, first = [], [], 0
     for scene, points in map_in_order(read, plan.parts, device):
         scenes.append(scene)
+        if sum(part.fine.pixels.nbytes for part in scenes) > GROUP_BYTES:
+            groups.append(joined_scenes(scenes))
         keypoints.append(points + points.new_tensor([first, 0, 0]))
         first += len(scene.fine.pixels)
         progress("Reading marked tissue", first, len(blocks))
-    del scene
+    groups += scenes
+    del scene, scenes
 
     level = _levels(images, settings, max(steps))
     numbers = {block: number for number, block in enumerate(blocks)}
@@ -186,7 +192,7 @@ def read_training_set(
         backbone=backbone,
         blocks=blocks,
         frames=plan.frames(images, device),
-        scene=joined_scenes(scenes),
+        scene=joined_scenes(groups),
         keypoints=torch.cat(keypoints),
         layers=tensor([level(block.image, block.z) for block in blocks]),
         layer_steps=tensor([steps[block.image] for block in blocks]),

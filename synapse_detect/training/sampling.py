@@ -18,7 +18,7 @@ from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
 
 # The scene that training holds. Tissue beyond that is sampled.
-MAX_SCENE_BYTES = 1.4e9
+MAX_SCENE_BYTES = 1.15e9
 # Blocks without a mark add only background. They fill up to this area, or to twice that of the marked blocks.
 UNMARKED_AREA_NM2, UNMARKED_SHARE = 6_000e6, 0.2
 # A detection this far outside the regions can still find a mark inside.

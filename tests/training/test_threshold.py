@@ -71,11 +71,11 @@ def test_a_sample_of_the_markless_blocks_gives_the_precision_of_all(quick_settin
     pixels, marks = synthetic_tissue(0)
     images = open_images(pixels.repeat(6, 0), ImageOptions(PIXEL_SIZE_NM))
     monkeypatch.setattr(sampling, "UNMARKED_AREA_NM2", 1)
-    read = []
+    read, choose_blocks = [], sampling.choose_blocks
     settings = quick_settings.changed({"threshold": 0.5})
     monkeypatch.setattr(
-        "synapse_detect.training.dataset.choose_blocks",
-        lambda *given: read.append(sampling.choose_blocks(*given)) or read[-1],
+        "synapse_detect.training.sampling.choose_blocks",
+        lambda *given: read.append(choose_blocks(*given)) or read[-1],
     )
     options = {"ks": [9], "folds": 3, "mark_options": MarkOptions(all_layers_marked=True), "device": "cpu"}
     sampled = evaluate(images, marks, settings, **options).headline
