@@ -57,20 +57,28 @@ def read_slab(
     count = max(1, PIXELS_AT_ONCE[device.type] // math.prod(sources[0].shape))
     forms: list[Layers] = []
     is_inverted = torch.zeros(len(sources), dtype=torch.bool, device=device)
-    for first in range(0, len(sources), count):
-        blocks = sources[first : first + count]
-        pairs = zip(read_blocks(images, blocks, device), blocks, strict=True)
-        pixels = [hide_excluded(part, read_restriction(image, block)) for part, block in pairs]
-        pixels = [part.float() for part in pixels] if len({part.dtype for part in pixels}) > 1 else pixels
-        scene = stacked_scene(image, pixels, settings, stages)
-        parts = scene.fine.packed(), scene.coarse, scene.smoothed, scene.tissue
-        # Filled as they come: the allocator would keep the memory of many small parts after they were joined.
-        forms = forms or [
-            Layers(some.new_empty(len(sources), *some.shape[1:]), scale) for some, scale in parts
-        ]
-        for form, part in zip(forms, parts, strict=True):
-            form.pixels[first : first + count] = part.pixels
-        is_inverted[first : first + count] = False if scene.is_inverted is None else scene.is_inverted
+
+    def fill(numbers: list[int], negated: bool) -> None:
+        for batch in (numbers[first : first + count] for first in range(0, len(numbers), count)):
+            blocks = [sources[number] for number in batch]
+            pairs = zip(read_blocks(images, blocks, device), blocks, strict=True)
+            pixels = [hide_excluded(part, read_restriction(image, block)) for part, block in pairs]
+            if negated or len({part.dtype for part in pixels}) > 1:
+                pixels = [part.float() * (-1 if negated else 1) for part in pixels]
+            scene = stacked_scene(image, pixels, settings, stages)
+            parts = scene.fine.packed(), scene.coarse, scene.smoothed, scene.tissue
+            # Filled as they come: the allocator would keep the memory of many parts after they were joined.
+            if not forms:
+                forms.extend(Layers(some.new_empty(len(sources), *some.shape[1:]), nm) for some, nm in parts)
+            for form, part in zip(forms, parts, strict=True):
+                form.pixels[batch] = part.pixels
+            if scene.is_inverted is not None:
+                is_inverted[batch] = scene.is_inverted ^ negated
+
+    fill(list(range(len(sources))), negated=False)
+    # A small layer may say too little of its contrast, and then goes with most of the others.
+    if is_inverted.float().mean() > 0.5:
+        fill((~is_inverted).nonzero()[:, 0].tolist(), negated=True)
     fine, coarse, smoothed, tissue = forms
     return Scene(fine, coarse, smoothed, tissue, is_inverted)
 

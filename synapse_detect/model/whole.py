@@ -14,6 +14,7 @@ from synapse_detect.stages import votes as voting
 from synapse_detect.stages.disk import disk_pixels
 from synapse_detect.stages.layers import Scene
 from synapse_detect.stages.orient import cleft_frames, membrane_angles
+from synapse_detect.stages.sections import has_layer_beside
 from synapse_detect.stages.votes import Sites, Votes
 
 # Below this, one view of the voter is enough to drop a candidate.
@@ -77,7 +78,7 @@ class WholeEmbedder(Embedder):
         )
 
     def describe(self, scene: Scene, candidates: Tensor) -> Described:
-        passed = self.passing(scene, candidates).nonzero()[:, 0]
+        passed = (self.passing(scene, candidates) & has_layer_beside(scene, candidates)).nonzero()[:, 0]
         ids, votes = self.vote(scene, candidates[passed])
         sites = voting.pool(votes, self.settings.whole.least_votes)
         screened = self.screen(scene, scene.in_depth.to_points(sites.places))

@@ -42,6 +42,18 @@ def continuous(scene: Scene, spacing_nm: float) -> Scene:
     return scene._replace(volume=_aligned(scene, (drift_px - drift_px.amin(0)).long(), spacing_nm))
 
 
+def has_layer_beside(scene: Scene, points: Tensor) -> Tensor:
+    """(m,) bool. It is false in the strip by which a shifted section sticks out from both of its neighbours."""
+    volume, layers = scene.in_depth, points[:, 0].long()
+    beside = torch.stack([layers - 1, layers + 1]).clamp(volume.ends[layers, 0], volume.ends[layers, 1])
+    moved_nm = volume.shifts_nm[layers] - volume.shifts_nm[beside]
+    size_nm, there_nm = (
+        points.new_tensor(scene.coarse.pixels.shape[1:]) * scene.coarse.nm_per_px,
+        points[:, 1:] + moved_nm,
+    )
+    return ((there_nm >= 0) & (there_nm <= size_nm) | (moved_nm == 0)).all(2).any(0)
+
+
 def _middle(coarse: Layers) -> Layers:
     """A window of even sides, without its large structures, which would fit at any shift."""
     pixels, nm_per_px = coarse.at_scale(NM_PER_PX)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+import torch
 
 from synapse_detect import (
     ImageOptions,
@@ -13,15 +14,19 @@ from synapse_detect import (
     Place,
     Review,
     Settings,
+    Stages,
     detect_to_folder,
     evaluate,
     open_images,
     read_marks,
     score_detections,
 )
+from synapse_detect.detection.scenes import read_slab
 from synapse_detect.detection.tiles import plan_tiles
+from synapse_detect.geometry.slabs import home_slabs
 from synapse_detect.io.images import Image
 from synapse_detect.report.folder import write_report
+from synapse_detect.stages import polarity
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue, synthetic_volume
 from synapse_detect.training import sampling
 
@@ -231,3 +236,19 @@ def test_training_reads_only_what_was_marked_and_no_more_than_its_limit():
     inside = pd.DataFrame(places[:25] // (30, 24, 24) + (500, 700, 700), columns=["z", "y", "x"])
     area_nm2, used = read_nm2(pd.concat([inside.assign(label="synapse"), box]))
     assert used == 25 and area_nm2 * 30 < 12 * 3000**3
+
+
+def test_layers_that_say_too_little_of_their_contrast_go_with_the_others(whole_detector, volume, monkeypatch):
+    def are_inverted(layers, *_):
+        """Pale cytoplasm skews the greys. Every third layer is taken as it comes."""
+        greys = layers.pixels.flatten(1)
+        return (greys.mean(1) > greys.median(1).values) & (torch.arange(len(greys)) % 3 > 0)
+
+    monkeypatch.setattr(polarity, "are_inverted", are_inverted)
+    settings, images = whole_detector.settings, open_images(255 - volume[0], ImageOptions(24, 40))
+    (slab,) = home_slabs(images[0], next(plan_tiles(images, settings)), settings)
+    inverted, plain = (
+        read_slab(one, slab, settings, Stages(), torch.device("cpu")) for one in (images, volume[2])
+    )
+    assert inverted.is_inverted.all() and not plain.is_inverted.any()
+    assert torch.allclose(inverted.coarse.pixels, plain.coarse.pixels, atol=0.02)

@@ -18,7 +18,7 @@ from synapse_detect.stages import votes as voting
 from synapse_detect.stages.label import label_whole
 from synapse_detect.stages.layers import Layers, Scene
 from synapse_detect.stages.orient import cleft_frames, main_axis
-from synapse_detect.stages.sections import continuous
+from synapse_detect.stages.sections import continuous, has_layer_beside
 from synapse_detect.stages.volume import joined, one_stack
 
 seeds = st.integers(0, 1000)
@@ -183,3 +183,10 @@ def test_neighbours_on_one_membrane_stay_apart_where_the_marks_are_crowded():
     for spacing_nm, count in ((None, 1), (900, 1), (250, 2)):
         crowding = WholeSettings(spacing_nm=spacing_nm).crowding
         assert len(voting.join(pair, tensor([1, 0.8]), crowding).leaders) == count
+
+
+def test_the_strip_by_which_a_section_sticks_out_is_not_searched(texture):
+    pixels = texture.clone()
+    pixels[5] = pixels[5].roll(14, 1)
+    points = tensor([[5, 1000, 100], [5, 1000, 400], [4, 1000, 100], [4, 1000, 2550]])
+    assert has_layer_beside(continuous(scene_of(pixels), 30), points).tolist() == [False, True, True, True]
