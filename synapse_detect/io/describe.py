@@ -33,6 +33,7 @@ def describe_model(path: PathLike) -> dict[str, str]:
     )
     return {
         "Model": f"{path}, written by synapse-detect {record['written_by']}",
+        "Finds": "whole synapses" if settings.get("marking") == "synapses" else "profiles",
         "Trained on": f"{summary['marks']} marks in {', '.join(names[:3])}{', ...' * (len(names) > 3)}",
         "Examples": f"{is_synapse.sum()} synapse, {(~is_synapse).sum()} background",
         "Features": settings["features"]["kind"],

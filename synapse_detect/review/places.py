@@ -46,12 +46,14 @@ def nearest(
 
 
 def by_number(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:
-    """The reverse of `by_name`. Other files get the index -1."""
+    """The reverse of `by_name`; a stack of files also has its own name. Other files get the index -1."""
     starts = pd.DataFrame(
         [
             (name, number, first)
             for number, image in enumerate(images)
-            for name, first in zip(image.volume_names, image.first_layers, strict=True)
+            for name, first in (
+                {image.name: 0} | dict(zip(image.volume_names, image.first_layers, strict=True))
+            ).items()
         ],
         columns=["name", "number", "first"],
     ).set_index("name")

@@ -43,7 +43,7 @@ def continuous(scene: Scene, spacing_nm: float) -> Scene:
 
 
 def has_layer_beside(scene: Scene, points: Tensor) -> Tensor:
-    """(m,) bool. It is false in the strip by which a shifted section sticks out from both of its neighbours."""
+    """(m,) bool: false in the strip by which a shifted section sticks out from both of its neighbours."""
     volume, layers = scene.in_depth, points[:, 0].long()
     beside = torch.stack([layers - 1, layers + 1]).clamp(volume.ends[layers, 0], volume.ends[layers, 1])
     moved_nm = volume.shifts_nm[layers] - volume.shifts_nm[beside]

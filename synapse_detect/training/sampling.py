@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from synapse_detect.config import Settings
-from synapse_detect.geometry.blocks import Block, Frames, Span, grid, home_block
+from synapse_detect.geometry.blocks import Block, Frames, Span, grid, has_depth, home_block
 from synapse_detect.geometry.coordinates import in_span, px_to_index
 from synapse_detect.geometry.slabs import Slab, depth_spans, layer_stride, spacing_nm
 from synapse_detect.io.images import Image
@@ -132,7 +132,8 @@ def choose_slabs(
     marked: list[Slab] = []
     markless: list[Slab] = []
     for index, own in boxes.groupby("image"):
-        image = images[index]
+        if not has_depth(image := images[index]):  # It has no synapse mark, and the model cannot look at it.
+            continue
         lows = np.column_stack([own["z"] // layer_stride(image), own["y0"], own["x0"]])
         highs = np.column_stack([lows[:, 0] + 1, own["y1"], own["x1"]])
         axes, sizes_nm = (depth_spans(image, settings), *grid(image, settings.grid)), _voxel_nm(image)
