@@ -126,7 +126,8 @@ def _stack(parts: list[Layers]) -> Layers:
             zoomed = F.interpolate(
                 pixels[None].float(), scale_factor=own_nm_per_px / nm_per_px, mode="bicubic"
             )
-            parts[number] = Layers(zoomed[0].to(pixels.dtype), nm_per_px)
+            # The clamp keeps packed pixels from wrapping around.
+            parts[number] = Layers(zoomed[0].clamp(-127, 127).to(pixels.dtype), nm_per_px)
     sides = (max(part.pixels.shape[axis] for part in parts) for axis in (1, 2))
     stacked = parts[0].pixels.new_empty(end := sum(len(part.pixels) for part in parts), *sides)
     while parts:

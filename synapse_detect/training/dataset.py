@@ -1,6 +1,7 @@
 """The marked tissue, read once and shared by every fit."""
 
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -39,6 +40,7 @@ MOST_ASTRAY_SHARE, ALWAYS_ALLOWED_ASTRAY = 0.1, 2
 MIN_MARKS_TO_JUDGE_ALIGNMENT, CHANCE_CONTINUED = 20, 0.12
 # Small scenes are joined in groups, since the allocator hands only large pieces back to the system.
 GROUP_BYTES = 140e6
+PACKED_ABOVE_NM2 = 7000e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +140,8 @@ def read_training_set(
         else plan_blocks(images, marks, steps, settings)
     )
     blocks, homes = plan.blocks, plan.homes
+    area_nm2 = sum(math.prod(block.shape) * images[block.image].pixel_size_nm ** 2 for block in blocks)
+    packs = area_nm2 > PACKED_ABOVE_NM2 and stages.features is None  # Swapped features may read the pixels.
 
     def read(part: Block | Slab) -> tuple[Scene, Tensor]:
         if isinstance(part, Slab):
@@ -146,6 +150,7 @@ def read_training_set(
             )
         else:
             scene = read_scene(images, part, settings, stages, device)
+            scene = scene._replace(fine=scene.fine.packed()) if packs else scene
         return scene, find_keypoints(scene, settings, stages)
 
     settings = with_appearance(
