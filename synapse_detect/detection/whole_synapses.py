@@ -9,7 +9,7 @@ from synapse_detect.detection.candidates import ScoredBlock, new_candidates, sco
 from synapse_detect.detection.restriction import read_restriction
 from synapse_detect.detection.scenes import read_slab
 from synapse_detect.detection.tissue_area import measure_tissue
-from synapse_detect.geometry.blocks import Block, Frames
+from synapse_detect.geometry.blocks import SEAM_NM, Block, Frames
 from synapse_detect.geometry.slabs import Slab, spacing_nm
 from synapse_detect.io.images import Image
 from synapse_detect.model import Embedded, Model
@@ -19,18 +19,16 @@ from synapse_detect.stages.sections import continuous
 # Candidates this far beyond the core can belong to a synapse within it.
 VOTER_REACH_NM = 450.0
 # Two slabs place one synapse at most this far apart. Selection then drops the weaker.
-SEAM_NM = 75.0
+WHOLE_SEAM_NM = 75.0
 
 
 def embed_in_cores(model: Model, scene: Scene, candidates: Tensor, frames: Frames) -> Embedded:
     """What `model` finds in the cores of some blocks. Ids are rows of `candidates`."""
-    if not model.settings.is_whole:
-        ids = frames.are_in_cores(candidates).nonzero()[:, 0]
-        embedded = model.embed(scene, candidates[ids])
-    else:
-        ids = frames.are_in_cores(candidates, VOTER_REACH_NM).nonzero()[:, 0]
-        embedded = model.embed(scene, candidates[ids])
-        embedded = embedded.take(frames.are_in_cores(embedded.centres, SEAM_NM))
+    is_whole = model.settings.is_whole
+    ids = frames.are_in_cores(candidates, VOTER_REACH_NM if is_whole else SEAM_NM).nonzero()[:, 0]
+    embedded = model.embed(scene, candidates[ids])
+    if is_whole:
+        embedded = embedded.take(frames.are_in_cores(embedded.centres, WHOLE_SEAM_NM))
     return embedded._replace(ids=ids[embedded.ids])
 
 

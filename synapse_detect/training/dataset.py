@@ -102,13 +102,11 @@ class TrainingSet:
         return inside
 
     def images_left_out(self) -> list[str]:
-        read = {self.images[block.image].locate(block.z)[0] for block in self.blocks}
         if self.settings.is_whole:  # One layer may stand for the files beside it.
-            read = {
-                name
-                for number in {block.image for block in self.blocks}
-                for name in self.images[number].volume_names
-            }
+            numbers = {block.image for block in self.blocks}
+            read = {name for number in numbers for name in self.images[number].volume_names}
+        else:
+            read = {self.images[block.image].locate(block.z)[0] for block in self.blocks}
         return [name for image in self.images for name in image.volume_names if name not in read]
 
     def locate(self, points: Tensor) -> pd.DataFrame:
