@@ -31,7 +31,8 @@ from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.model_file import checksum, read_model_file, write_model_file
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
 from synapse_detect.io.replacing import some_of
-from synapse_detect.kernels.devices import choose_device, map_in_order
+from synapse_detect.kernels.devices import choose_device, or_on_cpu
+from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.model import Model
 from synapse_detect.progress import Progress, silent
 from synapse_detect.stages.chain import STANDARD_STAGES, Stages
@@ -86,8 +87,8 @@ class Detector:
         opened = open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack))
         settings = settings or Settings()
         marks = read_marks(marks, opened, mark_options.or_marking(settings.marking))
-        data = prepare(opened, marks, settings, stages, weights, device, progress)
-        return cls(*train(data, progress))
+        read = partial(prepare, opened, marks, settings, stages, weights, progress=progress)
+        return cls(*or_on_cpu(lambda where: train(read(where), progress), device))
 
     def detect(
         self,
@@ -238,5 +239,5 @@ class Detector:
             )
         device = choose_device(device)
         with reading(path, "a model"):
-            model = Model.from_state(record, arrays, stages, device)
+            model = or_on_cpu(partial(Model.from_state, record, arrays, stages), device)
             return cls(model, record["threshold"], record["summary"])

@@ -10,7 +10,7 @@ import torch
 
 from synapse_detect import __version__, kernels
 from synapse_detect.kernels.convolution import fastest_dtype
-from synapse_detect.kernels.devices import choose_device
+from synapse_detect.kernels.devices import UnusableGpu, choose_device
 from synapse_detect.kernels.knn import search_name
 
 
@@ -25,7 +25,11 @@ def diagnose(device: str | torch.device = "auto") -> Diagnosis:
     # Asking for a GPU that torch cannot see is the very case to explain.
     if str(device).lower().startswith("cuda") and not torch.cuda.is_available():
         return Diagnosis(_facts(torch.device("cpu")), [_why_no_gpu()])
-    chosen = choose_device(device)
+    wants_gpu = str(device).lower() == "auto" and torch.cuda.is_available()
+    try:
+        chosen = choose_device("cuda" if wants_gpu else device)
+    except UnusableGpu as error:
+        return Diagnosis(_facts(torch.device("cpu")), [f"{error}."])
     advice = []
     if chosen.type == "cuda":
         advice = _gpu_advice(chosen)

@@ -7,6 +7,7 @@ import torch
 
 from benchmarks.agreement import MIN_AGREEMENT, agreement
 from synapse_detect import Detector, kernels
+from synapse_detect.kernels import graphs
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue, synthetic_volume
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -62,3 +63,35 @@ def test_whole_synapses_are_learned_on_the_gpu_and_found_alike_on_either_device(
         found = model.detect_synapses(volume, **scale)[["z", "y", "x"]].to_numpy()
         gaps_nm = np.linalg.norm((found[:, None] - marks) * (40, 24, 24), axis=2)
         assert (gaps_nm.min(0) < 300).mean() > 0.8 and (gaps_nm.min(1) < 300).mean() > 0.8
+
+
+def test_one_seed_trains_one_model_and_replaying_the_steps_changes_nothing(quick_settings, monkeypatch):
+    def fingerprint():
+        tissue = synthetic_tissue(0)
+        return Detector.fit(*tissue, quick_settings, pixel_size_nm=PIXEL_SIZE_NM, device="cuda").fingerprint
+
+    replayed = fingerprint()
+    assert fingerprint() == replayed
+    monkeypatch.setattr(graphs, "can_record", lambda device: False)
+    assert fingerprint() == replayed
+
+
+def test_the_tile_size_changes_no_detection(detector, tissue):
+    on_gpu = detector.to("cuda")
+    whole, tiled = (
+        on_gpu.detect(tissue, 0, pixel_size_nm=PIXEL_SIZE_NM, tile_size_px=px) for px in (None, 256)
+    )
+    pd.testing.assert_frame_equal(tiled, whole)
+
+
+def test_a_gpu_whose_memory_is_taken_leaves_the_work_to_the_cpu(detector, tissue):
+    on_gpu, expected = detector.to("cuda"), detector.detect(tissue, pixel_size_nm=PIXEL_SIZE_NM)
+    on_gpu.detect(tissue[:1, :256, :256], pixel_size_nm=PIXEL_SIZE_NM)
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1e-5)
+    try:
+        with pytest.warns(UserWarning, match="ran out of memory"):
+            found = on_gpu.detect(np.tile(tissue, (1, 2, 2)), pixel_size_nm=PIXEL_SIZE_NM)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert len(found) == pytest.approx(4 * len(expected), rel=0.05)

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from synapse_detect import diagnose, doctor, kernels
+from synapse_detect import Detector, InputError, diagnose, doctor, kernels
+from synapse_detect.kernels import devices
 
 
 @pytest.fixture
@@ -65,3 +66,20 @@ def test_a_gpu_gets_advice_on_what_it_lacks(monkeypatch, problem, search):
     assert [line.split()[0] for line in advice] == ["Triton"] * bool(problem) + ["FAISS"] * (
         search == "torch"
     )
+
+
+def test_a_card_that_is_too_old_for_torch_leads_to_the_cpu_and_the_reason(monkeypatch, run_cli, model_path):
+    def no_kernel(*shape, device):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nSearch for")
+
+    for name, answer in {"is_available": True, "device_count": 1, "current_device": 0}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda answer=answer: answer)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    monkeypatch.setattr(devices, "gpu_problem", devices.gpu_problem.__wrapped__)
+    with pytest.warns(UserWarning, match="the CPU is used, since .*no kernel image"):
+        assert Detector.load(model_path).device.type == "cpu"
+    with pytest.raises(InputError, match="supports this card, or use --device cpu"):
+        Detector.load(model_path, "cuda")
+    for device in ("auto", "cuda"):
+        code, out, _ = run_cli("doctor", "--device", device)
+        assert code == 0 and "supports this card" in " ".join(out.split())

@@ -6,6 +6,9 @@ import torch
 from torch.nn import functional as F
 
 from synapse_detect import kernels
+from synapse_detect.detection.scenes import read_blocks
+from synapse_detect.geometry.blocks import Block, Span
+from synapse_detect.kernels.pools import map_in_order
 
 WORKING_NM = 9.2
 DISC_RADIUS_NM = 65
@@ -20,6 +23,18 @@ def working_layer(image, z, nm_per_px=WORKING_NM):
     small = cv2.resize(image.read(z), size, interpolation=cv2.INTER_AREA).astype(np.float32)
     mean, deviation = cv2.meanStdDev(small)
     return (small - mean.item()) / (deviation.item() + 1e-6)
+
+
+def working_layers(image, layers, device, nm_per_px=WORKING_NM):
+    """The same for a range of layers, as a tensor. A GPU shrinks what the product's readers give it."""
+    if device.type == "cpu":
+        parts = map_in_order(lambda z: working_layer(image, z, nm_per_px), layers, device)
+        return torch.from_numpy(np.stack(list(parts)))
+    rows, columns = (Span(0, side, 0, side) for side in image.shape[1:])
+    stored = torch.stack(read_blocks([image], [Block(0, z, rows, columns) for z in layers], device))
+    small = kernels.shrink(stored, max(nm_per_px / image.pixel_size_nm, 1))
+    deviation, mean = torch.std_mean(small, (1, 2), keepdim=True)
+    return (small - mean) / (deviation + 1e-6)
 
 
 def marked_layers(images, marks):
@@ -41,14 +56,15 @@ def discs(shape, points_zyx, radius_nm=DISC_RADIUS_NM):
     return target
 
 
-def peaks(probability, z, nm_per_px=WORKING_NM):
-    """An (H, W) tensor -> (n, 4) rows of z, y, x, score at its local maxima."""
+def peaks(probability, first_z=0, nm_per_px=WORKING_NM):
+    """An (n, H, W) tensor -> (m, 4) rows of z, y, x, score at the local maxima of each layer."""
     reach = round(SUPPRESSION_NM / nm_per_px)
-    smooth = kernels.blur(probability[None], SMOOTHING_NM / nm_per_px)
+    smooth = kernels.blur(probability, SMOOTHING_NM / nm_per_px)
     if smooth.is_cuda:
         rows = F.max_pool2d(smooth, (2 * reach + 1, 1), 1, (reach, 0))
-        highest = F.max_pool2d(rows, (1, 2 * reach + 1), 1, (0, reach))[0]
+        highest = F.max_pool2d(rows, (1, 2 * reach + 1), 1, (0, reach))
     else:
-        highest = torch.from_numpy(cv2.dilate(smooth[0].numpy(), np.ones((2 * reach + 1,) * 2, np.uint8)))
-    y, x = (smooth[0] >= highest.clamp_(min=LOWEST_PEAK)).nonzero().T
-    return torch.column_stack([torch.full_like(y, z), y, x, smooth[0, y, x]]).double().cpu().numpy()
+        box = np.ones((2 * reach + 1,) * 2, np.uint8)
+        highest = torch.from_numpy(np.stack([cv2.dilate(layer, box) for layer in smooth.numpy()]))
+    z, y, x = (smooth >= highest.clamp_(min=LOWEST_PEAK)).nonzero().T
+    return torch.column_stack([z + first_z, y, x, smooth[z, y, x]]).double().cpu().numpy()

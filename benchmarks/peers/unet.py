@@ -14,16 +14,18 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
-from benchmarks.peers.common import WORKING_NM, discs, marked_layers, peaks, rescale_points, working_layer
+from benchmarks.peers.common import WORKING_NM, discs, marked_layers, peaks, rescale_points, working_layers
 from synapse_detect import open_images
 from synapse_detect.kernels.convolution import fastest_dtype
-from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.kernels.pools import map_in_order, read_side_by_side
 from synapse_detect.model.augmentation import reimaged, soiled
 from synapse_detect.model.pretrained import download
 
 STEPS, BATCH, CROP_PX = 1200, 8, 96
 # An output depends on the pixels up to 60 away.
 HALO_PX = 64
+# On a GPU, small layers and small images share a batch of this many working pixels.
+GPU_BATCH_PIXELS = 1 << 24
 # Hard negatives are sought at these steps, and then fill a quarter of each batch.
 MINING_STEPS, HARD_NEGATIVES, NEGATIVE_BEYOND_NM = (300, 600, 900), 60, 300
 
@@ -139,7 +141,7 @@ class UNet:
         found = []
         for index, plane in enumerate(planes):
             padded = F.pad(plane[None, :3], (0, -plane.shape[2] % 8, 0, -plane.shape[1] % 8))
-            found.append(peaks(network(padded)[0].sigmoid(), index))
+            found.append(peaks(network(padded).sigmoid(), index))
         network.train()
         found, layers_apart = np.concatenate(found), np.array([1e4, 1, 1])
         gaps_px = np.linalg.norm((found[:, None, :3] - centres) * layers_apart, axis=2).min(1)
@@ -162,44 +164,57 @@ class UNet:
         return F.grid_sample(planes[index][None], grid, align_corners=False)
 
     def detect(self, image, views=1):
-        """Rows of z, y, x, score. `views` above 1 averages over quarter turns and mirrors.
+        """Rows of z, y, x, score. `views` above 1 averages over quarter turns and mirrors."""
+        return self._detect([image], views)[0]
 
-        Every step runs on the product's own thread pool, which is also this network's fastest.
-        """
+    def detect_all(self, images):
+        """Several images run side by side; one image is shared out by tiles."""
+        groups = []
+        for (shape, size_nm), run in itertools.groupby(images, lambda one: (one.shape, one.pixel_size_nm)):
+            alike, count = list(run), self._at_once(math.prod(shape) * (size_nm / WORKING_NM) ** 2)
+            groups += [alike[first : first + count] for first in range(0, len(alike), count)]
+        found = (
+            map_in_order(self._detect, groups, self.device) if len(groups) > 1 else map(self._detect, groups)
+        )
+        return list(itertools.chain(*found))
+
+    def _at_once(self, pixels):
+        return max(1, int(GPU_BATCH_PIXELS // pixels)) if self.device.type == "cuda" else 1
+
+    def _detect(self, images, views=1):
+        """For images of one shape. Every step runs on the product's pools, which are also its fastest."""
 
         def on_pool(work, items):
             return list(map_in_order(torch.inference_mode()(work), items, self.device))
 
-        def load(z):
-            return torch.from_numpy(working_layer(image, z)).to(self.device, self.dtype)
-
-        layers = torch.stack(on_pool(load, range(image.shape[0])))
+        depth = images[0].shape[0]
+        parts = read_side_by_side(
+            lambda one: working_layers(one, range(depth), self.device), images, self.device
+        )
+        layers = torch.cat(parts).to(self.dtype)
+        z = torch.arange(len(layers), device=self.device)[:, None]
+        neighbours = z - z % depth + (z % depth + torch.arange(-1, 2, device=self.device)).clamp(0, depth - 1)
         probability = torch.empty(layers.shape, device=self.device)
         tile = [math.ceil(side / math.ceil(side / self.tile_px)) for side in layers.shape[1:]]
+        count = self._at_once(math.prod(tile))
 
         def predict(corner):
             z, top, left = corner
             above, before = min(top, HALO_PX), min(left, HALO_PX)
             window = layers[
                 :, top - above : top + tile[0] + HALO_PX, left - before : left + tile[1] + HALO_PX
-            ]
-            window = with_neighbours(window, z)[None]
+            ][neighbours[z : z + count]]
             padded = F.pad(window, (0, -window.shape[3] % 8, 0, -window.shape[2] % 8))
-            core = probability[z, top : top + tile[0], left : left + tile[1]]
-            result = sum(self._predict(padded, view) for view in range(views))[0] / views
-            core[:] = result[above : above + core.shape[0], before : before + core.shape[1]]
+            core = probability[z : z + count, top : top + tile[0], left : left + tile[1]]
+            result = sum(self._predict(padded, view) for view in range(views)) / views
+            core[:] = result[:, above : above + core.shape[1], before : before + core.shape[2]]
 
-        starts = (range(0, side, step) for side, step in zip(layers.shape, (1, *tile), strict=True))
+        starts = [range(0, side, step) for side, step in zip(layers.shape, (count, *tile), strict=True)]
         on_pool(predict, itertools.product(*starts))
-        found = np.concatenate(on_pool(lambda z: peaks(probability[z], z), range(len(layers))))
-        found[:, :3] = rescale_points(found[:, :3], layers.shape, image.shape)
-        return found
-
-    def detect_all(self, images):
-        """Several images run side by side; one image is shared out by tiles."""
-        return list(
-            map_in_order(self.detect, images, self.device) if len(images) > 1 else map(self.detect, images)
-        )
+        found = np.concatenate(on_pool(lambda z: peaks(probability[z : z + count], z), starts[0]))
+        owners, found[:, 0] = np.divmod(found[:, 0], depth)
+        found[:, :3] = rescale_points(found[:, :3], (depth, *layers.shape[1:]), images[0].shape)
+        return [found[owners == number] for number in range(len(images))]
 
     def _predict(self, inputs, view):
         mirror = (3,) if view >= 4 else ()

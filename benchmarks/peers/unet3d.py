@@ -11,15 +11,15 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
-from benchmarks.peers.common import LOWEST_PEAK, rescale_points, working_layer
+from benchmarks.peers.common import LOWEST_PEAK, rescale_points, working_layers
 from synapse_detect.kernels.convolution import fastest_dtype
-from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.kernels.pools import map_in_order
 
 STEPS, BATCH, CROP = 800, 4, np.array([16, 40, 40])
 FINEST_NM, THINNEST_NM = 18.0, 30.0
 BALL_NM, BACKGROUND_BEYOND_NM, BALL_WEIGHT = 100, 220, 8
-SMOOTHING_NM, PEAK_BOX_NM = 45, 400
-LONGEST_TILE, HALO = 200, 20
+SMOOTHING_NM, TRUNCATE, PEAK_BOX_NM = 45, 2.5, 400
+LONGEST_TILE, HALO = {"cpu": 200, "cuda": 320}, 20
 
 
 def convolutions(*channels):
@@ -54,11 +54,11 @@ class Network(nn.Module):
         return self
 
 
-def working_volume(image):
+def working_volume(image, device):
     """Standardised layers of at least 18 nm per pixel, about 30 nm apart; and their voxel in nanometres."""
     stride = max(1, round(THINNEST_NM / image.section_thickness_nm))
     nm_per_px = max(FINEST_NM, image.pixel_size_nm)
-    layers = np.stack([working_layer(image, z, nm_per_px) for z in range(0, image.shape[0], stride)])
+    layers = working_layers(image, range(0, image.shape[0], stride), device, nm_per_px)
     return layers, np.array([stride * image.section_thickness_nm, nm_per_px, nm_per_px])
 
 
@@ -76,7 +76,8 @@ class UNet3D:
     def fit(self, image, marks, seed, steps=STEPS):
         torch.manual_seed(seed)
         random = np.random.default_rng(seed)
-        layers, voxel_nm = working_volume(image)
+        layers, voxel_nm = working_volume(image, self.device)
+        layers = layers.cpu().numpy()
         centres = rescale_points(marks.synapses[["z", "y", "x"]].to_numpy(float), image.shape, layers.shape)
         is_marked = np.zeros(layers.shape, bool)
         for _, z, *box in marks.regions.itertuples(index=False):
@@ -115,9 +116,13 @@ class UNet3D:
 
     def detect(self, image):
         """Rows of z, y, x, score."""
-        layers, voxel_nm = working_volume(image)
-        volume, probability = torch.from_numpy(layers).to(self.device, self.dtype), np.empty_like(layers)
-        tile = [4 * math.ceil(side / math.ceil(side / LONGEST_TILE) / 4) for side in layers.shape]
+        layers, voxel_nm = working_volume(image, self.device)
+        volume, probability, longest = (
+            layers.to(self.dtype),
+            torch.empty_like(layers),
+            LONGEST_TILE[layers.device.type],
+        )
+        tile = [4 * math.ceil(side / math.ceil(side / longest) / 4) for side in layers.shape]
 
         @torch.inference_mode()
         def predict(corner):
@@ -127,11 +132,33 @@ class UNet3D:
             logits = self.network(padded[None, None].contiguous(memory_format=torch.channels_last_3d))[0]
             inner = (slice(min(at, HALO), None) for at in corner)
             kept = logits[tuple(inner)][tuple(map(slice, probability[core].shape))]
-            probability[core] = kept.float().sigmoid().cpu().numpy()
+            probability[core] = kept.float().sigmoid()
 
         corners = itertools.product(*map(range, (0, 0, 0), layers.shape, tile))
         list(map_in_order(predict, corners, self.device))
-        smooth = ndimage.gaussian_filter(probability, SMOOTHING_NM / voxel_nm, truncate=2.5)
-        highest = ndimage.maximum_filter(smooth, (PEAK_BOX_NM / voxel_nm).astype(int) | 1)
-        found = np.argwhere(smooth >= highest.clip(min=LOWEST_PEAK))
-        return np.column_stack([rescale_points(found, layers.shape, image.shape), smooth[tuple(found.T)]])
+        found = _peaks(probability, SMOOTHING_NM / voxel_nm, (PEAK_BOX_NM / voxel_nm).astype(int) | 1)
+        found[:, :3] = rescale_points(found[:, :3], layers.shape, image.shape)
+        return found
+
+
+def _peaks(probability, sigmas_px, box_px):
+    """Rows of z, y, x, score. On a CPU SciPy's filters are the faster ones."""
+    if probability.is_cuda:
+        smooth = probability[None, None]
+        for along, sigma_px in zip(np.eye(3, dtype=int), sigmas_px, strict=True):
+            radius = int(TRUNCATE * sigma_px + 0.5)
+            taps = (-0.5 * (torch.arange(-radius, radius + 1, device=smooth.device) / sigma_px) ** 2).softmax(
+                0
+            )
+            smooth = F.conv3d(
+                smooth, taps.view(1, 1, *(2 * radius * along + 1)), padding=(radius * along).tolist()
+            )
+        highest = smooth
+        for reach in np.diag(box_px // 2).tolist():
+            highest = F.max_pool3d(highest, [2 * side + 1 for side in reach], 1, reach)
+        smooth, highest = smooth[0, 0], highest[0, 0]
+    else:
+        smooth = torch.from_numpy(ndimage.gaussian_filter(probability.numpy(), sigmas_px, truncate=TRUNCATE))
+        highest = torch.from_numpy(ndimage.maximum_filter(smooth.numpy(), box_px))
+    at = (smooth >= highest.clamp_(min=LOWEST_PEAK)).nonzero()
+    return torch.column_stack([at, smooth[tuple(at.T)]]).double().cpu().numpy()

@@ -5,12 +5,14 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import cloudpickle
 import dask
 import torch
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
+from distributed.client import ClosedClientError
 from distributed.utils import silence_logging_cmgr
 
 from synapse_detect.detection.tiles import ScoredBlock, Unreadable, score_tile
@@ -18,7 +20,7 @@ from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Tile
 from synapse_detect.io.images import Image
-from synapse_detect.kernels.devices import GPU_THREADS
+from synapse_detect.kernels.pools import GPU_THREADS, map_in_order
 from synapse_detect.kernels.threads import keeping_torch_default, one_opencv_thread, one_torch_thread
 from synapse_detect.model import Model
 
@@ -33,6 +35,7 @@ DASK_SETTINGS = {
 }
 # Ctrl-C reaches the workers too; they are to wait until the cluster closes them.
 IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+LOST = "the Dask scheduler was lost; run the same command again to go on"
 _loading = threading.Lock()
 
 
@@ -54,8 +57,12 @@ class Job:
             if self._loaded is None:
                 detector, images = cloudpickle.loads(self._payload)
                 self._loaded = detector.to(self._own_device()).model, images
+        work, device = partial(score_tile, *self._loaded), self._loaded[0].device
+        if device.type == "cuda":  # Dask's own threads have neither the device nor a stream.
+            (results,) = map_in_order(work, [tile], device)
+            return results
         with one_opencv_thread():
-            return score_tile(*self._loaded, tile)
+            return work(tile)
 
     def _own_device(self) -> str:
         if self._is_local and self._device in ("auto", "cuda") and torch.cuda.is_available():
@@ -106,18 +113,20 @@ def score_on_cluster(
         for tile in itertools.islice(tiles, max(room, 0)):
             pending.add(client.submit(Job.score, shared, tile, pure=False))
 
-    top_up()
-    for future in pending:
-        if future.cancelled():
-            raise InputError("the Dask scheduler was lost; run the same command again to go on")
-        try:
-            yield future.result()
-        except KilledWorker:
-            raise InputError(
-                "one tile has ended several workers; give them more memory or a smaller --tile-size, "
-                "and run again to go on"
-            ) from None
+    try:
         top_up()
+        for future in pending:
+            if future.cancelled():
+                raise InputError(LOST)
+            yield future.result()
+            top_up()
+    except (OSError, ClosedClientError):
+        raise InputError(LOST) from None
+    except KilledWorker:
+        raise InputError(
+            "one tile has ended several workers; give them more memory or a smaller --tile-size, "
+            "and run again to go on"
+        ) from None
 
 
 def _as_it_is(job: Job) -> Job:

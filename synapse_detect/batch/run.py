@@ -27,7 +27,7 @@ from synapse_detect.io.files import PathLike, unescape_cell
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
 from synapse_detect.io.run_record import RunRecord
-from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.progress import Progress, silent
 
 

@@ -14,24 +14,37 @@ from synapse_detect.geometry.blocks import Block
 from synapse_detect.geometry.slabs import Slab, home_slabs, spacing_nm
 from synapse_detect.io.images import Image
 from synapse_detect.kernels.devices import to_device
+from synapse_detect.kernels.pools import read_side_by_side
 from synapse_detect.stages.chain import PIXELS_AT_ONCE, Stages, make_scene
 from synapse_detect.stages.layers import Layers, Scene
 from synapse_detect.stages.sections import continuous
 from synapse_detect.stages.volume import joined
 
+# For a GPU, a large window is read in bands of these many rows side by side. Chunks seldom straddle them.
+BAND_PX, LEAST_BANDED_PIXELS = 1024, 8_000_000
+
 
 def read_blocks(images: Sequence[Image], blocks: Iterable[Block], device: torch.device) -> list[Tensor]:
     """Each block's pixels on the device, in their stored type. Blocks of one layer are read as one window."""
-    pixels = []
-    for (image, z), group in itertools.groupby(blocks, lambda block: block[:2]):
-        members = list(group)
+    layers = [list(group) for _, group in itertools.groupby(blocks, lambda block: block[:2])]
+
+    def bands(members: list[Block]) -> list[tuple[Block, slice, slice]]:
+        first, last = members[0], members[-1]
+        edges, columns = [first.rows.start, last.rows.stop], slice(first.columns.start, last.columns.stop)
+        if device.type == "cuda" and len(members) * math.prod(first.shape) > LEAST_BANDED_PIXELS:
+            edges[1:1] = range((edges[0] // BAND_PX + 1) * BAND_PX, edges[1], BAND_PX)
+        return [(first, slice(*rows), columns) for rows in itertools.pairwise(edges)]
+
+    def read(band: tuple[Block, slice, slice]) -> Tensor:
+        return to_device(images[band[0].image].read(band[0].z, *band[1:]), device)
+
+    by_layer, pixels = list(map(bands, layers)), []
+    parts = iter(read_side_by_side(read, list(itertools.chain(*by_layer)), device))
+    for members, own in zip(layers, by_layer, strict=True):
+        window = next(parts) if len(own) == 1 else torch.cat(list(itertools.islice(parts, len(own))))
         top, left = members[0].rows.start, members[0].columns.start
-        window = images[image].read(
-            z, slice(top, members[-1].rows.stop), slice(left, members[-1].columns.stop)
-        )
-        tensor = to_device(window, device)
         pixels += [
-            tensor[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
+            window[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
             for _, _, rows, columns in members
         ]
     return pixels

@@ -20,10 +20,12 @@ from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import MOST_SECTION_NM, Block, Frames, Tile, has_depth
 from synapse_detect.geometry.slabs import home_slabs, image_tiles, layer_stride
 from synapse_detect.io.images import Image
+from synapse_detect.kernels.devices import or_on_cpu
+from synapse_detect.kernels.pools import read_side_by_side
 from synapse_detect.model import Model
 
 CPU_BATCH_PIXELS = 5_500_000
-GPU_BATCH_PIXELS = 64_000_000
+GPU_BATCH_PIXELS = 128_000_000
 GPU_BYTES_PER_PIXEL = 160  # Generous, and shared among the threads that work on the GPU at once.
 _NOWHERE = np.zeros((1, 1), bool)
 
@@ -59,7 +61,7 @@ def plan_tiles(
     if tile_size_px is not None and tile_size_px < 1:
         raise InputError(f"--tile-size is {tile_size_px}; give a positive number of pixels")
     limit = fill_pixels if tile_size_px is None else min(fill_pixels, tile_size_px**2)
-    tiles = (image_tiles(image, index, settings, tile_size_px) for index, image in enumerate(images))
+    tiles = (image_tiles(image, index, settings, tile_size_px, limit) for index, image in enumerate(images))
     return _shared(images, itertools.chain.from_iterable(tiles), 0 if settings.is_whole else limit)
 
 
@@ -95,26 +97,41 @@ def depth_problem(image: Image, settings: Settings) -> str | None:
     )
 
 
-@torch.inference_mode()
 def score_tile(
     model: Model, images: Sequence[Image], tile: Tile, keep_vectors: bool = False
 ) -> list[ScoredBlock | Unreadable]:
     """The scored blocks of a tile, in order, with one `Unreadable` in place of those of a bad image."""
-    results: dict[Block, ScoredBlock | Unreadable] = {}
-    readable: list[_ReadBlock] = []
-    for index, group in itertools.groupby(tile, lambda block: block.image):
-        blocks = list(group)
+
+    def on(device: torch.device) -> list[ScoredBlock | Unreadable]:
+        return _score_tile(model if device == model.device else model.on_cpu, images, tile, keep_vectors)
+
+    return or_on_cpu(on, model.device)
+
+
+@torch.inference_mode()
+def _score_tile(
+    model: Model, images: Sequence[Image], tile: Tile, keep_vectors: bool
+) -> list[ScoredBlock | Unreadable]:
+    def start(blocks: list[Block]) -> tuple[dict[Block, ScoredBlock | Unreadable], list[_ReadBlock]]:
+        """Of one image: the results that are there already, and the blocks that wait for a batch."""
+        image, waiting = images[blocks[0].image], []
         try:
-            wanted, finished = _triage(model, images[index], blocks)
+            wanted, finished = _triage(model, image, blocks)
             if model.settings.is_whole:
-                for slab, own in home_slabs(images[index], list(wanted), model.settings).items():
+                for slab, own in home_slabs(image, list(wanted), model.settings).items():
                     finished += score_slab(model, images, slab, own, keep_vectors)
             elif wanted:
-                readable += _read(model, images, wanted, is_rectangle=not finished)
+                waiting = list(_read(model, images, wanted, is_rectangle=not finished))
         except InputError as error:
-            results[blocks[0]] = Unreadable(index, str(error))
-            continue
-        results |= {done.block: done for done in finished}
+            return {blocks[0]: Unreadable(blocks[0].image, str(error))}, []
+        return {done.block: done for done in finished}, waiting
+
+    results: dict[Block, ScoredBlock | Unreadable] = {}
+    readable: list[_ReadBlock] = []
+    by_image = [list(group) for _, group in itertools.groupby(tile, lambda block: block.image)]
+    for finished, waiting in read_side_by_side(start, by_image, model.device):
+        results |= finished
+        readable += waiting
 
     def kind(item: _ReadBlock) -> tuple[object, ...]:
         block, pixels, restriction, _ = item
@@ -175,9 +192,7 @@ def _in_batches(
             done = list(_score_blocks(model, images, batch, keep_vectors))
         except torch.OutOfMemoryError:
             if len(batch) == 1:
-                raise InputError(
-                    "the GPU has no memory left for one block; free it, or use --device cpu"
-                ) from None
+                raise
             count = len(batch) // 2
             continue
         yield from done

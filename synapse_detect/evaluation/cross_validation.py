@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_marks
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
 from synapse_detect.io.replacing import some_of
-from synapse_detect.kernels.devices import choose_device
+from synapse_detect.kernels.devices import choose_device, or_on_cpu
 from synapse_detect.progress import Progress, silent
 from synapse_detect.stages.chain import STANDARD_STAGES, Stages
 from synapse_detect.training.train import prepare
@@ -96,10 +97,9 @@ def evaluate(
     device = choose_device(device)
     opened = open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack))
     marked = read_marks(marks, opened, mark_options.or_marking(settings.marking))
-    data = prepare(opened, marked, settings, stages, weights, device, progress)
-
-    tested = run_folds(data, ks, folds, repeats, progress)
-    first = tested[:folds]
+    read = partial(prepare, opened, marked, settings, stages, weights, progress=progress)
+    tested = or_on_cpu(lambda where: run_folds(read(where), ks, folds, repeats, progress), device)
+    first, data = tested[:folds], tested[0].trial.held_out.data
     recommended = choose([fold.trial for fold in tested], list(tested[0].choice.thresholds), settings)
     counts, gaps_nm = zip(*map(stage_recall.trace, first), strict=True)
     all_gaps_nm = pd.concat(gaps_nm, ignore_index=True)

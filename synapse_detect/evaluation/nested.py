@@ -12,7 +12,7 @@ import numpy as np
 from synapse_detect.config import Settings
 from synapse_detect.errors import InputError
 from synapse_detect.evaluation.intervals import interval
-from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.progress import Progress
 from synapse_detect.training.dataset import TrainingSet
 from synapse_detect.training.fit import TooFewExamples, fit_model

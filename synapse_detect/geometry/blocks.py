@@ -114,21 +114,27 @@ def first_layers(images: Sequence[Image], gap: int) -> list[int]:
 
 
 def layer_windows(
-    image: Image, settings: BlockSettings, tile_size_px: int | None = None
+    image: Image, settings: BlockSettings, tile_size_px: int | None, fill_pixels: int
 ) -> list[list[tuple[Span, Span]]]:
     """The rows and columns of a layer's blocks, in rectangles of at least one that are read together.
 
-    With `tile_size_px` a rectangle holds those that fit in a square of that side; without, part of one row.
+    With `tile_size_px` a rectangle holds those that fit in a square of that side; without, part of one row,
+    or as many rows as fit in `fill_pixels`.
     """
     rows, columns = grid(image, settings)
     height, width = rows[0].stop, columns[0].stop
     if tile_size_px is None:
-        down, across = 1, max(1, DEFAULT_TILE_PIXELS // (height * width))
-        across = math.ceil(len(columns) / math.ceil(len(columns) / across))
+        across = _evenly(len(columns), max(DEFAULT_TILE_PIXELS, fill_pixels) // (height * width))
+        down = _evenly(len(rows), fill_pixels // (across * height * width))
     else:
         down, across = (max(1, min(tile_size_px, MAX_TILE_SIDE_PX) // side) for side in (height, width))
     corners = itertools.product(range(0, len(rows), down), range(0, len(columns), across))
     return [list(itertools.product(rows[y : y + down], columns[x : x + across])) for y, x in corners]
+
+
+def _evenly(count: int, most: int) -> int:
+    """The size of the fewest equal parts of `count` that are no larger than `most`, or than 1."""
+    return math.ceil(count / math.ceil(count / max(most, 1)))
 
 
 class Frames(NamedTuple):

@@ -74,13 +74,15 @@ def home_slabs(image: Image, blocks: Sequence[Block], settings: Settings) -> dic
     return homes
 
 
-def image_tiles(image: Image, index: int, settings: Settings, tile_size_px: int | None) -> Iterator[Tile]:
+def image_tiles(
+    image: Image, index: int, settings: Settings, tile_size_px: int | None, fill_pixels: int = 0
+) -> Iterator[Tile]:
     """All blocks of image number `index`, from the first layer to the last, in tiles of whole slabs."""
     if settings.is_whole:
         for layers, *pair in itertools.product(depth_spans(image, settings), *grid(image, settings.grid)):
             yield tuple(Slab(index, layers, *pair).blocks(image))
         return
-    windows, stride = layer_windows(image, settings.grid, tile_size_px), layer_stride(image)
+    windows, stride = layer_windows(image, settings.grid, tile_size_px, fill_pixels), layer_stride(image)
     for first in range(0, image.shape[0], stride):
         own = range(first, min(first + stride, image.shape[0]))
         for window in windows:

@@ -91,6 +91,8 @@ def reading(path: PathLike, kind: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except ModuleNotFoundError as error:
+        raise InputError(f"{path}: reading it needs the Python module {error.name}; install it") from error
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{path}: {error.strerror or 'not found'}; check the path") from error
     except Exception as error:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import subprocess
 import sys
 import threading
 from typing import Any
@@ -11,14 +12,19 @@ from torch import Tensor
 
 GPU_SCRATCH_BYTES = 128 << 20
 TORCH_BATCH_DISTANCES = 1 << 26
-_gpu_lock = threading.Lock()
+FAISS_PROBE = """import sys, faiss
+resources, vectors = faiss.StandardGpuResources(), faiss.rand((64, 8))
+resources.noTempMemory()
+faiss.knn_gpu(resources, vectors, vectors, 3, device=int(sys.argv[1]))"""
+_gpu_lock, _choosing = threading.Lock(), threading.Lock()
 
 
 def nearest(queries: Tensor, examples: Tensor, k: int) -> Tensor:
     """(q, d) and (n, d) -> (q, k) indices of the nearest examples, the nearest first."""
     if not 0 < k <= len(examples):
         raise ValueError(f"cannot find {k} neighbours among {len(examples)} examples")
-    search = SEARCHES[search_name(queries.device)] if len(queries) else torch_search
+    with _choosing:
+        search = SEARCHES[search_name(queries.device)] if len(queries) else torch_search
     return search(queries.contiguous(), examples.contiguous(), k)
 
 
@@ -71,13 +77,20 @@ def search_name(device: torch.device) -> str:
 def _faiss_works_on(device: torch.device) -> bool:
     import faiss
 
-    if faiss.get_num_gpus() == 0:
+    if faiss.get_num_gpus() == 0 or not survives(FAISS_PROBE, str(device.index)):
         return False
     vectors = torch.randn(64, 8, generator=torch.Generator().manual_seed(0)).to(device)
     try:
         return torch.equal(faiss_gpu_search(vectors, vectors, 3), torch_search(vectors, vectors, 3))
     except RuntimeError:
         return False
+
+
+def survives(program: str, *arguments: str) -> bool:
+    """Whether a Python program ends well. An error in a FAISS kernel aborts the process that meets it."""
+    return not subprocess.run(
+        [sys.executable, "-P", "-c", program, *arguments], capture_output=True
+    ).returncode
 
 
 @functools.cache

@@ -1,29 +1,47 @@
-"""Hold torch and OpenCV to one core for each piece of work, and leave the process's settings as they were."""
+"""Hold the libraries to settings that suit our threads, and leave the process's own as they were."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import cv2
 import torch
+from torch.backends import cudnn
 
 _torch_lock = threading.Lock()
-_opencv_lock = threading.RLock()  # The collector may close an abandoned generator while it is held.
-_opencv_counts: list[int] = []
 
 
-@contextmanager
-def one_opencv_thread() -> Iterator[None]:
-    """OpenCV has one count for the whole process, so the last call to end restores what the first found."""
-    with _opencv_lock:
-        _opencv_counts.append(cv2.getNumThreads())
-        cv2.setNumThreads(1)
-    try:
-        yield
-    finally:
-        with _opencv_lock:
-            cv2.setNumThreads(_opencv_counts.pop())
+class _Held:
+    """A setting of the whole process. The last call to end restores what the first found."""
+
+    def __init__(self, read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
+        self._read, self._write, self._value = read, write, value
+        self._lock = threading.RLock()  # The collector may close an abandoned generator while it is held.
+        self._found: list[Any] = []
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            self._found.append(self._read())
+            self._write(self._value)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._write(self._found.pop())
+
+
+def _set_cudnn(flags: tuple[bool, bool, bool]) -> None:
+    cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = flags
+
+
+one_opencv_thread = _Held(cv2.getNumThreads, cv2.setNumThreads, 1)
+# By default cuDNN rounds float32 to 10 bits, and adds gradients in any order.
+exact_convolutions = _Held(
+    lambda: (cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32), _set_cudnn, (True, False, False)
+)
 
 
 @contextmanager

@@ -146,6 +146,10 @@ class Model:
             record["clear_share"],
         )
 
+    @cached_property
+    def on_cpu(self) -> "Model":
+        return Model.from_state(*self.state(), self.stages, torch.device("cpu"))
+
     def _neighbours(self, vectors: Tensor, k: int) -> Neighbours:
         rotations = self.examples.vectors.shape[1]
         is_synapse = self.examples.is_synapse.repeat_interleave(rotations)

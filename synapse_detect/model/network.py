@@ -12,9 +12,8 @@ from torch.nn import functional as F
 from synapse_detect.kernels.convolution import fastest_dtype
 from synapse_detect.stages.orient import view_patches
 
-CPU_BATCH_PIXELS = 1 << 17
-GPU_BATCH_PIXELS = 1 << 24
-BATCH_SIZES = 8
+# The pixels of a batch, and to how many sizes one is padded. cuDNN rounds differently for each size.
+BATCHES = {"cpu": (1 << 17, 8), "cuda": (1 << 23, 1)}
 
 
 class PatchNetwork(nn.Module):
@@ -36,11 +35,11 @@ class PatchNetwork(nn.Module):
 
         Batches are padded to a few sizes, because convolution libraries compile a kernel for each new shape.
         """
-        pixels = CPU_BATCH_PIXELS if patches.device.type == "cpu" else GPU_BATCH_PIXELS
-        step = max(1, pixels // (BATCH_SIZES * len(views) * math.prod(patches.shape[1:])))
+        pixels, sizes = BATCHES[patches.device.type]
+        step = max(1, pixels // (sizes * len(views) * math.prod(patches.shape[1:])))
         padding = -len(patches) % step if len(patches) else step
         padded = F.pad(patches.to(fastest_dtype(patches.device)), (0, 0) * (patches.ndim - 1) + (0, padding))
-        batches = padded.split(step * BATCH_SIZES)
+        batches = padded.split(step * sizes)
         outputs = [self._fast(self.viewed(batch, views).flatten(0, 1)) for batch in batches]
         return torch.cat(outputs).unflatten(0, (-1, len(views)))[: len(patches)].float()
 

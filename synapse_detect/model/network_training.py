@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_weights
 
 from synapse_detect.config import LabelSettings
+from synapse_detect.kernels.graphs import Replayed, can_record
 from synapse_detect.model.encoder import SHIFT_UNIT_NM, Encoder, shift_nm
 from synapse_detect.model.voter import Voter
 from synapse_detect.stages.label import looks_unmarked
@@ -67,23 +68,43 @@ def train_network(
 ) -> Network:
     """`odds` are those of being drawn as each kind. The background's then follow how hard it turns out."""
     _initialise(network, random)
-    optimiser = torch.optim.AdamW(
-        network.parameters(), betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
-    )
     rounds, counts = math.ceil(steps / batches.steps_per_round), list(batches[:3])
-    hardness = odds[2] * FIRST_HARDNESS
-    odds = (odds[0].float(), odds[1] + 0.01 * odds[0], hardness)
-    near, device = batches.synapses + batches.fringe, hardness.device
-    truth = torch.repeat_interleave(torch.tensor([1.0, 0, 0]), torch.tensor(counts)).to(device)
-    counted = torch.repeat_interleave(torch.tensor([1.0, 0, 1]), torch.tensor(counts)).to(device)
-    clean = sum(counts) - batches.soiled * label.dirt
+    hardness = odds[2].double() * FIRST_HARDNESS
+    # In float64 the order in which a GPU sums the odds changes no draw.
+    odds = (odds[0].double(), (odds[1] + 0.01 * odds[0]).double(), hardness)
+    near, clean = batches.synapses + batches.fringe, sum(counts) - batches.soiled * label.dirt
+    learn = _learner(network, batches, random.device)
     for done in range(rounds):
         drawn = torch.cat([_draw(*pair, batches, random) for pair in zip(odds, counts, strict=True)], 1)
-        patches, turns, to_mark_nm = jittered(drawn, clean)
         progress = (done + 0.5) / rounds
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(
-            5 * progress, math.cos(math.pi / 2 * progress) ** 2
+        rate = LEARNING_RATE * min(5 * progress, math.cos(math.pi / 2 * progress) ** 2)
+        synapses, _, background = learn(rate, *jittered(drawn, clean)).split(counts, 1)
+        difficulty = background.sigmoid() + LEAST_HARDNESS
+        if label.doubt_unmarked:
+            difficulty = difficulty.masked_fill(looks_unmarked(synapses, background), LEAST_HARDNESS)
+        seen, difficulty = drawn[:, near:clean].flatten(), difficulty[:, : clean - near]
+        hardness.scatter_reduce_(
+            0, seen, (hardness[seen] + difficulty.flatten()) / 2, "amax", include_self=False
         )
+    _fold_norms(network)
+    return network.freeze(network.state_dict())
+
+
+def _learner(network: Encoder | Voter, batches: Batches, device: torch.device) -> Callable[..., Tensor]:
+    """From a learning rate and a round's `Jitter` to its (steps, batch) log-odds, learning as it goes."""
+    rate = torch.zeros((), device=device)
+    optimiser = torch.optim.AdamW(
+        network.parameters(),
+        rate,
+        betas=(0.9, 0.99),
+        weight_decay=WEIGHT_DECAY,
+        fused=True,
+        capturable=can_record(device),
+    )
+    near, counts = batches.synapses + batches.fringe, torch.tensor(batches[:3])
+    truth, counted = torch.tensor([[1.0, 0, 0], [1, 0, 1]]).repeat_interleave(counts, 1).to(device)
+
+    def steps(patches: Tensor, turns: Tensor, to_mark_nm: Tensor) -> Tensor:
         log_odds = []
         for step in range(batches.steps_per_round):
             outputs = network(patches[step])
@@ -94,16 +115,17 @@ def train_network(
             optimiser.step()
             optimiser.zero_grad()
             log_odds.append(outputs[:, 0].detach())
-        synapses, _, background = torch.stack(log_odds).split(counts, 1)
-        difficulty = background.sigmoid() + LEAST_HARDNESS
-        if label.doubt_unmarked:
-            difficulty = difficulty.masked_fill(looks_unmarked(synapses, background), LEAST_HARDNESS)
-        seen, difficulty = drawn[:, near:clean].flatten(), difficulty[:, : clean - near]
-        hardness.scatter_reduce_(
-            0, seen, (hardness[seen] + difficulty.flatten()) / 2, "amax", include_self=False
-        )
-    _fold_norms(network)
-    return network.freeze(network.state_dict())
+        return torch.stack(log_odds)
+
+    replayed = Replayed(steps)
+
+    def learn(new_rate: float, *jittered: Tensor) -> Tensor:
+        rate.fill_(new_rate)
+        # Otherwise the backward passes of all folds would queue for one thread.
+        with torch.autograd.set_multithreading_enabled(False):
+            return replayed(*jittered)
+
+    return learn
 
 
 def _draw(odds: Tensor, per_step: int, batches: Batches, random: torch.Generator) -> Tensor:

@@ -27,7 +27,7 @@ from synapse_detect.stages.label import Labels, label_whole
 from synapse_detect.stages.layers import Layers, Scene
 from synapse_detect.stages.select import select_whole
 
-PIXELS_AT_ONCE = {"cpu": 2_000_000, "cuda": 64_000_000}
+PIXELS_AT_ONCE = {"cpu": 2_000_000, "cuda": 128_000_000}
 
 
 @dataclass(frozen=True)

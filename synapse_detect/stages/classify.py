@@ -55,5 +55,8 @@ def condense(vectors: Tensor, count: int, seed: int) -> Tensor:
     centres = vectors[start.to(vectors.device)]
     for _ in range(K_MEANS_STEPS):
         owner = nearest(vectors, centres, 1).expand_as(vectors)
-        centres.scatter_reduce_(0, owner, vectors, "mean", include_self=False)
+        # In float64, so that the order in which a GPU adds hardly shows.
+        centres = (
+            centres.double().scatter_reduce_(0, owner, vectors.double(), "mean", include_self=False).float()
+        )
     return nearest(centres, vectors, 1)[:, 0].unique()

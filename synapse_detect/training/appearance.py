@@ -7,7 +7,7 @@ import torch
 
 from synapse_detect.config import Settings
 from synapse_detect.geometry.blocks import Block
-from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.stages.focus import band_powers
 from synapse_detect.stages.layers import Scene
 from synapse_detect.stages.neuropil import Patches

@@ -22,7 +22,7 @@ from synapse_detect.geometry.neighbours import Nearest, nearest_within
 from synapse_detect.geometry.slabs import Slab, spacing_nm
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
-from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.model import Backbone
 from synapse_detect.progress import Progress
 from synapse_detect.stages.chain import Stages, find_keypoints

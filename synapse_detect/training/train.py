@@ -12,7 +12,7 @@ from synapse_detect.config import Settings
 from synapse_detect.errors import InputError
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
-from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.model import Model, load_backbone
 from synapse_detect.progress import Progress
 from synapse_detect.stages.chain import Stages

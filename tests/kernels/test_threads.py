@@ -4,7 +4,7 @@ import cv2
 import pytest
 import torch
 
-from synapse_detect.kernels.devices import map_in_order
+from synapse_detect.kernels.pools import map_in_order
 
 CPU = torch.device("cpu")
 

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from synapse_detect import kernels
-from synapse_detect.kernels import devices, knn
+from synapse_detect.kernels import devices, knn, pools
 from synapse_detect.model import network
 from synapse_detect.stages import focus, orient
 
@@ -103,6 +103,7 @@ def gpu(monkeypatch):
         "current_device": 0,
         "Stream": stream,
         "current_stream": stream,
+        "default_stream": stream,
         "set_stream": None,
         "mem_get_info": (8 << 30, 8 << 30),
         "memory_reserved": 0,
@@ -120,8 +121,8 @@ def gpu(monkeypatch):
             kernels.plain if device_type == "cuda" else real(device_type)
         ),
     )
-    monkeypatch.setattr(network, "GPU_BATCH_PIXELS", 1 << 16)
+    monkeypatch.setitem(network.BATCHES, "cuda", (1 << 16, 1))
     with mode:
         yield mode
-    for remembered in (devices._worker_streams, orient._window, focus._tables, knn.search_name):
+    for remembered in (pools._gpu_pools, devices.gpu_problem, orient._window, focus._tables, knn.search_name):
         remembered.cache_clear()

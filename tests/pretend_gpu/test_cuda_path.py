@@ -1,14 +1,21 @@
 """The CUDA path of training and detection, on the pretend GPU of `conftest.py`."""
 
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from safetensors.torch import save_file
+from torch.backends import cudnn
 
 from benchmarks.agreement import MIN_AGREEMENT, agreement
-from synapse_detect import Detector, InputError, kernels, score_detections
+from synapse_detect import Detector, ImageOptions, Settings, kernels, open_images, score_detections
 from synapse_detect.detection import scenes, tiles
+from synapse_detect.geometry.blocks import Block, Span
+from synapse_detect.kernels import knn
+from synapse_detect.kernels.pools import GPU_THREADS, map_in_order
+from synapse_detect.model import fitting
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue, synthetic_volume
 from tests.stages.test_features import ResNet
 
@@ -112,14 +119,70 @@ def test_running_out_of_memory_halves_the_batch_and_loses_nothing(detector, monk
     assert len(expected) and sizes[:3] == [7, 3, 1]
 
 
-def test_no_memory_for_one_block_or_for_its_pixels_is_a_clear_error(detector, monkeypatch):
-    def fail(*arguments):
-        raise torch.OutOfMemoryError
+@pytest.mark.parametrize("step", ["stacked_scene", "read_blocks"])
+def test_a_tile_for_which_the_gpu_has_no_memory_is_scored_on_the_cpu(detector, gpu, monkeypatch, step):
+    image, real = synthetic_tissue(1, 256, 256)[0], getattr(tiles, step)
+    expected, on_gpu = detector.detect(image, **SCALE), detector.to("cuda")
 
-    for name in ("stacked_scene", "read_blocks"):
-        monkeypatch.setattr(tiles, name, fail)
-        with pytest.raises(InputError, match="--device cpu"):
-            detector.detect(np.zeros((40, 40), np.uint8), **SCALE)
+    def fail(*arguments):
+        if (arguments[2] if step == "read_blocks" else arguments[1][0].device).type == "cuda":
+            raise torch.OutOfMemoryError
+        return real(*arguments)
+
+    monkeypatch.setattr(tiles, step, fail)
+    with pytest.warns(UserWarning, match="ran out of memory"):
+        pd.testing.assert_frame_equal(on_gpu.detect(image, **SCALE), expected)
+    assert len(expected)
+
+
+def test_training_for_which_the_gpu_has_no_memory_is_done_on_the_cpu(
+    detector, quick_settings, gpu, monkeypatch
+):
+    def fail(scene, labelled, *rest):
+        if labelled.points.is_cuda:
+            raise torch.OutOfMemoryError
+        return real(scene, labelled, *rest)
+
+    real = fitting.train_encoder
+    monkeypatch.setattr(fitting, "train_encoder", fail)
+    with pytest.warns(UserWarning, match="ran out of memory"):
+        trained = Detector.fit(
+            *synthetic_tissue(0), quick_settings, pixel_size_nm=PIXEL_SIZE_NM, device="cuda"
+        )
+    assert trained.fingerprint == detector.fingerprint
+
+
+def test_a_large_window_is_the_same_when_read_in_bands(gpu, monkeypatch):
+    monkeypatch.setattr(scenes, "BAND_PX", 64)
+    monkeypatch.setattr(scenes, "LEAST_BANDED_PIXELS", 0)
+    stack = np.random.default_rng(0).integers(0, 255, (2, 300, 200), np.uint8)
+    rows, columns = [Span(50, 192, 0, 0), Span(128, 270, 0, 0)], Span(10, 190, 0, 0)
+    blocks = [Block(0, z, span, columns) for z in (0, 1) for span in rows]
+    read = scenes.read_blocks(open_images(stack, ImageOptions(9)), blocks, torch.device("cuda", 0))
+    for block, pixels in zip(blocks, read, strict=True):
+        assert np.array_equal(pixels.cpu(), stack[block.z, slice(*block.rows[:2]), 10:190])
+
+
+def test_a_gpus_tiles_fill_its_batch():
+    images = open_images(np.broadcast_to(np.uint8(0), (1, 20_000, 20_000)), ImageOptions(4.6))
+    planned = list(tiles.plan_tiles(images, Settings(), None, tiles.GPU_BATCH_PIXELS))
+    assert sum(block.core_pixels for tile in planned for block in tile) == 20_000**2
+    for tile in planned:
+        assert 0.5 < len(tile) * np.prod(tile[0].shape) / tiles.GPU_BATCH_PIXELS <= 1
+
+
+def test_every_call_works_on_the_same_threads_with_exact_convolutions(gpu):
+    def facts(_):
+        return threading.current_thread(), cudnn.deterministic, cudnn.allow_tf32
+
+    seen = {fact for _ in range(5) for fact in map_in_order(facts, range(9), torch.device("cuda", 0))}
+    assert len(seen) <= GPU_THREADS and {fact[1:] for fact in seen} == {(True, False)}
+    assert facts(0)[1:] == (False, True)
+
+
+def test_a_program_that_aborts_takes_only_its_own_process_down():
+    assert knn.survives("import sys; assert sys.argv[1] == '3'", "3")
+    assert not knn.survives("import os; os.abort()")
 
 
 def test_the_batch_follows_the_free_memory_with_torchs_cache(gpu, monkeypatch):

@@ -14,7 +14,6 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import atomic_path, damaged
 from synapse_detect.io.images.reader import Index, Reader, Source, check_block_size, read_raw_window
-from synapse_detect.io.images.strip_cache import cached_strip
 from synapse_detect.io.images.tiff_layout import open_tiff, read_layout
 from synapse_detect.io.images.tiff_metadata import data_bar_rows, level_calibration
 
@@ -74,6 +73,8 @@ class TiffPlanes:
                 decode = partial(self._read_block, file, number)
                 is_mostly_left = 2 * shape[0] < self._block_height or shape[1] < self._width
                 if self._grid[1] == 1 and is_mostly_left:
+                    from synapse_detect.io.images.strip_cache import cached_strip
+
                     band_bytes = len(down) * self._block_bytes
                     block = cached_strip((self, number), decode, self._block_bytes, band_bytes)
                 else:
