@@ -7,6 +7,7 @@ column of tissue, through all of them.
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 from synapse_detect.training.holdout import Judged
 from synapse_detect.training.ranking import Ranking
@@ -37,4 +38,15 @@ def interval(statistic: Callable[..., Sequence[float]], *tests: Sequence[Judged]
             figures.append(
                 statistic(*(r._replace(marks=marks, weights=r.weights * times[at]) for r, at in drawn))
             )
-    return np.quantile(figures, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
+    tail = _tail(np.bincount(of_marks))
+    return np.quantile(figures, [tail, 1 - tail], axis=0)
+
+
+def _tail(marks_per_column: np.ndarray) -> float:
+    """The share of resamples beyond each end.
+
+    Plain percentiles are too narrow when there are few columns, so they are widened as Student's t is.
+    Columns with unequal shares of the marks count as fewer.
+    """
+    count = max(marks_per_column.sum() ** 2 / np.square(marks_per_column).sum(), 2)
+    return float(ndtr(np.sqrt(count / (count - 1)) * stdtrit(count - 1, (1 - CONFIDENCE) / 2)))

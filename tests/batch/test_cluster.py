@@ -79,3 +79,15 @@ def test_no_scheduler_answers(detector, images, tmp_path, monkeypatch):
                 detector, images, tmp_path, scheduler=f"tcp://127.0.0.1:{closed.getsockname()[1]}"
             )
     assert not list(tmp_path.glob("[!.]*"))
+
+
+def test_a_lost_scheduler_is_not_blamed_on_a_path(monkeypatch):
+    from synapse_detect.batch.dask_workers import score_on_cluster
+
+    def timed_out():
+        raise OSError("Timed out trying to connect")
+
+    with distributed.Client(processes=False, dashboard_address="127.0.0.1:0", set_as_default=False) as client:
+        monkeypatch.setattr(client, "nthreads", timed_out)
+        with pytest.raises(InputError, match="scheduler was lost"):
+            list(score_on_cluster(client, "job", iter([])))

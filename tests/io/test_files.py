@@ -3,7 +3,8 @@ import io
 import pandas as pd
 import pytest
 
-from synapse_detect.io.files import atomic_path, check_output, write_table
+from synapse_detect import InputError
+from synapse_detect.io.files import atomic_path, check_output, reading, write_table
 
 
 def test_failed_write_leaves_the_old_file_alone(tmp_path):
@@ -35,3 +36,11 @@ def test_formulas_stay_text_and_numbers_stay_numbers(dtype):
     write_table(frame, file, header=False)
     assert file.getvalue().split() == ["'=A1,-0.5", "'@b,-0.5", "a-b.tif,-0.5", "'c,-0.5"]
     assert frame["image"][0] == "=A1"
+
+
+def test_a_missing_module_is_not_blamed_on_the_file():
+    with (
+        pytest.raises(InputError, match=r"needs the Python module no_codec; install it$"),
+        reading("a", "PNG"),
+    ):
+        __import__("no_codec")

@@ -60,6 +60,19 @@ def test_the_interval_of_a_recall_is_the_binomial_one():
     assert ends == pytest.approx(0.75 + np.array([-1.96, 1.96]) * (0.75 * 0.25 / 400) ** 0.5, abs=0.01)
 
 
+def test_the_interval_holds_the_true_recall_when_few_synapses_show_in_many_layers(monkeypatch):
+    monkeypatch.setattr("synapse_detect.evaluation.intervals.RESAMPLES", 300)
+    random, held = np.random.default_rng(0), []
+    for _ in range(200):
+        profiles = random.integers(1, 7, 25)
+        places_nm = random.uniform(0, (2000, 5000), (25, 2)).repeat(profiles, 0)
+        scores = random.random(25).repeat(profiles)
+        judged = Judged(Ranking(scores, scores >= 0, len(scores)), scores, scores, places_nm, places_nm)
+        low, high = interval(lambda drawn: [drawn.at(0.2)["recall"]], [judged])[:, 0]
+        held.append(low <= 0.8 <= high)
+    assert 0.92 <= np.mean(held) < 1
+
+
 def test_repeats_of_the_same_synapses_do_not_narrow_it():
     judged = fold(np.full(30, 0.9), [], missed=10)
     once, repeated = (interval(lambda drawn: [drawn.at(0.5)["recall"]], [judged] * n) for n in (1, 9))
