@@ -11,6 +11,7 @@ from .io.images import open_images as open_images
 from .io.marks import read_marks as read_marks
 from .io.options import ImageOptions as ImageOptions
 from .io.options import MarkOptions as MarkOptions
+from .io.segmentation import edge_list as edge_list
 from .quickstart.demo import run_demo as run_demo
 from .quickstart.sample import download_sample as download_sample
 from .report.folder import write_report as write_report

@@ -223,6 +223,7 @@ class Settings(Frozen):
     select: SelectSettings = SelectSettings()
     blocks: BlockSettings = BlockSettings()
     whole: WholeSettings = WholeSettings()
+    measure: bool = Field(True, description="Give outlines, sizes, types and partners")
     threshold: float | None = Field(None, ge=0, le=1, description="Least accepted score; unset, it is tuned")
     threshold_folds: int = Field(5, ge=2, le=20, description="Folds on which the threshold is tuned")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds all training")

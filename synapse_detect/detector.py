@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import torch
@@ -36,6 +36,9 @@ from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.model import Model
 from synapse_detect.progress import Progress, silent
 from synapse_detect.stages.chain import STANDARD_STAGES, Stages
+
+if TYPE_CHECKING:
+    from synapse_detect.io.segmentation import Segmentation
 
 
 def inversion_notice(names: Sequence[str]) -> str:
@@ -101,6 +104,7 @@ class Detector:
         within: Any = None,
         exclude: Any = None,
         tile_size_px: int | None = None,
+        outlines: bool = False,
         progress: Progress = silent,
     ) -> pd.DataFrame:
         """One row per synapse profile, starting with the columns image, z, y, x and score.
@@ -110,11 +114,12 @@ class Detector:
         Args:
             within: Count only what lies here: masks, ROIs or tables of regions, as files, folders or arrays.
             exclude: The same for what is neither searched nor counted.
+            outlines: Add the column `outline`: (n, 2) y and x in pixels.
         """
         options = ImageOptions(pixel_size_nm, section_thickness_nm, stack)
         opened, found = self._find(images, threshold, options, within, exclude, tile_size_px, progress)
         parts = [layer.profiles[~layer.profiles["is_outside"]] for layer in found]
-        return detections_table(self.model, opened, [layer.layer for layer in found], parts)
+        return detections_table(self.model, opened, [layer.layer for layer in found], parts, outlines)
 
     def detect_synapses(
         self,
@@ -127,18 +132,36 @@ class Detector:
         within: Any = None,
         exclude: Any = None,
         tile_size_px: int | None = None,
+        segmentation: Any = None,
         progress: Progress = silent,
     ) -> pd.DataFrame:
-        """One row per whole synapse in stacks. Its `id` is the `synapse` of its profiles in `detect`."""
+        """One row per whole synapse in stacks. Its `id` is the `synapse` of its profiles in `detect`.
+
+        Args:
+            segmentation: An image of neuron ids, as a file, a folder or an array. It adds pre_id and post_id.
+        """
         options = ImageOptions(pixel_size_nm, section_thickness_nm, stack)
         images = open_images(images, options)
         if flat := [image.name for image in images if not is_volume(image)]:
             raise InputError(
                 f"{flat[0]}: whole synapses need a stack; give section_thickness_nm and stack as needed"
             )
+        neurons = self.open_segmentation(segmentation, images)
         opened, found = self._find(images, threshold, ImageOptions(), within, exclude, tile_size_px, progress)
         owners = [opened[layer.layer.image] for layer in found]
-        return synapses_table(self.model, owners, [layer.synapses for layer in found])
+        table = synapses_table(self.model, owners, [layer.synapses for layer in found])
+        return neurons.with_ids(table) if neurons else table
+
+    def open_segmentation(self, source: Any, images: Sequence[Image]) -> "Segmentation | None":
+        if source is None:
+            return None
+        if not self.model.gives_partners:
+            raise InputError(
+                "--segmentation needs a model that gives partners; train on marks with a point on either side"
+            )
+        from synapse_detect.io.segmentation import Segmentation
+
+        return Segmentation(source, images)
 
     def _find(
         self,

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +92,13 @@ class Journal:
             rows, columns = np.frombuffer(spans, np.int64).reshape(2, -1).tolist()
             block = Block(image, z, Span(*rows), Span(*columns))
             yield ScoredBlock(block, np.frombuffer(candidates, CANDIDATE), tissue_um2)
+
+    @cached_property
+    def candidate_count(self) -> int:
+        return (
+            self._database.execute("SELECT sum(length(candidates)) FROM blocks").fetchone()[0]
+            // CANDIDATE.itemsize
+        )
 
     def tissue_um2(self, image: int) -> np.ndarray:
         """The area of tissue in each layer."""

@@ -1,34 +1,42 @@
 """From a stream of selected layers to the files of a run. Only a few layers are held at a time."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from synapse_detect.batch.journal import Journal
+from synapse_detect.batch.tallies import TYPE_COLUMNS, Tally
 from synapse_detect.batch.volumes import ROWS_AT_ONCE, SynapseTable, VolumeCounter
 from synapse_detect.config import BlockSettings
+from synapse_detect.detection.candidates import CANDIDATE
 from synapse_detect.detection.familiarity import clear_and_plausible, familiarity
+from synapse_detect.detection.measurements import outlines_nm, type_examples
 from synapse_detect.detection.profiles import detections_table, select_layers, whole_layers
 from synapse_detect.detection.synapses import Found, find_synapses
 from synapse_detect.geometry.blocks import Block, grid, is_volume
-from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
+from synapse_detect.io.exports import EXPORTS, OUTLINES, export_detections, safe_file_name
 from synapse_detect.io.files import atomic_path, write_table
 from synapse_detect.io.images import Image
+from synapse_detect.io.label_images import label_name, writing_labels
 from synapse_detect.model import Model
 from synapse_detect.progress import Progress
 
+if TYPE_CHECKING:
+    from synapse_detect.io.segmentation import Segmentation
+
 DETECTIONS, SUMMARY, SYNAPSES = "detections.csv", "summary.csv", "synapses.csv"
-OVERLAY = "overlay"
-EXPORT_NAMES = (*EXPORTS, OVERLAY)
-FOUND = np.dtype(
-    [("layer", "i8"), ("is_outside", "?")] + [(name, "f8") for name in ("y", "x", "score", "y_nm", "x_nm")]
-)
+TYPES, EDGES = "types.csv", "edges.csv"
+OVERLAY, LABELS = "overlay", "labels"
+EXPORT_NAMES = (*EXPORTS, OVERLAY, LABELS)
+MOST_PROFILES = 1000  # Of one whole synapse, in the thinnest layers.
+FROM_TABLE = {"layer": "i8"} | dict.fromkeys(("y", "x", "score", "length_nm"), "f8")
+FROM_RECORD = ("id", "is_outside", "is_cut", "type_example", "outline")
+FOUND = np.dtype([*FROM_TABLE.items(), *((name, CANDIDATE[name]) for name in FROM_RECORD)])
 Layer = tuple[Found, np.ndarray]
 """A selected layer, and its detections as records of type `FOUND`, with those beside the area that counts."""
 
@@ -46,19 +54,25 @@ SUMMARY_COLUMNS = {
     "familiarity_patches": "int",
     "threshold": "float",
     "inverted_share": "float",
+    "mean_length_nm": "float",
+    "mean_area_um2": "float",
 }
 
 
-def file_names(images: Sequence[Image], exports: Sequence[str]) -> list[str]:
-    """All that `write_results` writes, the detections first."""
+def file_names(images: Sequence[Image], exports: Sequence[str], model: Model, has_neurons: bool) -> list[str]:
+    """All that `write_results` writes, the detections first. Of an OME-Zarr folder, only its header."""
     names = [DETECTIONS, SUMMARY, *([SYNAPSES] if any(map(is_volume, images)) else [])]
+    names += [TYPES] * bool(model.type_names) + [EDGES] * (has_neurons and SYNAPSES in names)
     for image in images:
         names += [_density_name(image)] if is_volume(image) else []
         names += [
-            f"{name}/{safe_file_name(image.name)}{export.suffix}"
+            f"{folder}/{safe_file_name(image.name)}{export.suffix}"
             for name, export in EXPORTS.items()
+            for folder in [name, *[f"{name}/{OUTLINES}"] * bool(export.write_outlines)]
             if name in exports
         ]
+        if LABELS in exports:
+            names.append(f"{LABELS}/{label_name(image)}" + "/zarr.json" * label_name(image).endswith(".zarr"))
         names += [_overlay_name(image, z) for z in range(image.shape[0] if OVERLAY in exports else 0)]
     return names
 
@@ -80,6 +94,7 @@ def write_results(
     threshold: float,
     counted_threshold: float,
     exports: Sequence[str],
+    neurons: "Segmentation | None",
     progress: Progress,
 ) -> None:
     """Write the results of the images whose indices are in `scored`.
@@ -89,12 +104,15 @@ def write_results(
     layers = select_layers(
         model, images, whole_layers(itertools.chain.from_iterable(map(journal.read, scored)))
     )
-    rows = []
+    rows, type_rows = [], []
+    ids_each = MOST_PROFILES if model.settings.is_whole else 1
     with ExitStack() as stack:
         detections = stack.enter_context(_open_table(folder / DETECTIONS))
         synapses = None
         if any(is_volume(images[index]) for index in scored):
-            synapses = SynapseTable(stack.enter_context(_open_table(folder / SYNAPSES)), model)
+            synapses = SynapseTable(
+                stack.enter_context(_open_table(folder / SYNAPSES)), model, neurons, counted_threshold
+            )
         listed = find_synapses(model, images, layers, threshold, counted_threshold)
         found = _write_detections(detections, model, images, listed)
         found = _reporting(found, sum(images[index].shape[0] for index in scored), progress)
@@ -105,12 +123,18 @@ def write_results(
             own: Iterable[Layer] = group
             if OVERLAY in exports:
                 own = _with_overlays(folder, image, own, journal, model.settings.grid, counted_threshold)
-            row = _write_image(folder, image, own, counter, model.clear_share, counted_threshold, exports)
+            if LABELS in exports:
+                own = _with_labels(folder, image, own, journal.candidate_count * ids_each, counted_threshold)
+            row, by_type = _write_image(folder, image, own, counter, model, counted_threshold, exports)
             rows.append(row | {"inverted_share": journal.inverted_share(index)})
+            type_rows += by_type
         if synapses is not None:
             synapses.flush()
-    summary = pd.DataFrame(rows, columns=list(SUMMARY_COLUMNS)).astype(SUMMARY_COLUMNS)
-    write_table(summary.round(4), folder / SUMMARY)
+        if synapses is not None and neurons:
+            synapses.write_edges(folder / EDGES)
+    for name, own_rows, columns in ((SUMMARY, rows, SUMMARY_COLUMNS), (TYPES, type_rows, TYPE_COLUMNS)):
+        if own_rows:
+            write_table(pd.DataFrame(own_rows, columns=list(columns)).astype(columns).round(4), folder / name)
 
 
 @contextmanager
@@ -132,12 +156,11 @@ def _write_detections(
     for number, batch in enumerate(_in_batches(layers)):
         parts = [layer.profiles for layer in batch]
         table = detections_table(model, images, [layer.layer for layer in batch], parts)
-        are_outside = [part["is_outside"] for part in parts]
-        is_outside = np.concatenate([np.empty(0, bool), *are_outside])
-        write_table(table[~is_outside], file, header=number == 0)
-        found = table.assign(is_outside=is_outside)[list(FOUND.names or ())].to_records(index=False)
-        ends = np.cumsum(list(map(len, are_outside)), dtype=int)
-        yield from zip(batch, np.split(np.asarray(found, FOUND), ends), strict=False)
+        records, found = np.concatenate([np.empty(0, CANDIDATE), *parts]), np.empty(len(table), FOUND)
+        write_table(table[~records["is_outside"]], file, header=number == 0)
+        for name in FOUND.names or ():
+            found[name] = (table if name in FROM_TABLE else records)[name]
+        yield from zip(batch, np.split(found, np.cumsum(list(map(len, parts)), dtype=int)), strict=False)
 
 
 def _in_batches(layers: Iterable[Found]) -> Iterator[list[Found]]:
@@ -171,9 +194,25 @@ def _with_overlays(
         layer, found = result.layer, _counted(listed, counted_threshold)
         blocks = (Block(layer.image, layer.z, *spans) for spans in itertools.product(*grid(image, settings)))
         coverages = ((block, journal.coverage(block)) for block in blocks)
-        picture = overlay(image, layer.z, np.column_stack([found["y"], found["x"]]), coverages=coverages)
+        points, outlines = np.column_stack([found["y"], found["x"]]), list(_outlines_px(found, image))
+        picture = overlay(image, layer.z, points, coverages=coverages, outlines_px=outlines)
         write_png(folder / _overlay_name(image, layer.z), picture)
         yield result, listed
+
+
+def _outlines_px(found: np.ndarray, image: Image) -> np.ndarray:
+    return np.column_stack([found["y"], found["x"]])[:, None] + outlines_nm(found) / image.pixel_size_nm
+
+
+def _with_labels(
+    folder: Path, image: Image, layers: Iterable[Layer], largest_id: int, counted_threshold: float
+) -> Iterator[Layer]:
+    """Write the label image, and pass each layer on."""
+    with writing_labels(folder / LABELS, image, largest_id) as add_layer:
+        for result, listed in layers:
+            found = _counted(listed, counted_threshold)
+            add_layer(found["id"], _outlines_px(found, image))
+            yield result, listed
 
 
 def _write_image(
@@ -181,31 +220,39 @@ def _write_image(
     image: Image,
     layers: Iterable[Layer],
     counter: VolumeCounter | None,
-    clear_share: float,
+    model: Model,
     counted_threshold: float,
     exports: Sequence[str],
-) -> dict[str, Any]:
-    """Write the image's synapses and points, and return its row of the summary."""
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Write the image's synapses and points, and return its row of the summary and those of its types."""
     point_formats = [name for name in exports if name in EXPORTS]
-    kept, profiles, tissue_um2, clarity = [], 0, 0.0, np.zeros(2, int)
+    kept, tally, tissue_um2, clarity = [], Tally(model), 0.0, np.zeros(2, int)
     for (layer, _, synapses), listed in layers:
         found = _counted(listed, counted_threshold)
-        profiles += len(found)
+        tally.add_profiles(found)
         tissue_um2 += layer.tissue_um2
         clarity += clear_and_plausible(layer.candidates)
         if counter is not None:
-            counter.add(synapses, counted_threshold)
+            counter.add(synapses, tally)
         if point_formats:
             kept.append(found)
-    for name in point_formats:
-        points = pd.DataFrame(np.concatenate(kept)).rename(columns={"layer": "z"})
-        export_detections(name, points, image, folder / name)
-    return {
+    if point_formats:
+        found = np.concatenate(kept)
+        points = pd.DataFrame(found[["layer", "y", "x", "score", "id"]]).rename(columns={"layer": "z"})
+        points["type"] = type_examples(model, found)["type"].array
+        points["outline"] = pd.Series(list(_outlines_px(found, image)), dtype=object).where(
+            found["length_nm"] > 0
+        )
+        for name in point_formats:
+            export_detections(name, points, image, folder / name)
+    volume_um3 = counter.finish(folder / _density_name(image)) if counter is not None else None
+    row = {
         "image": image.name,
         "layers": image.shape[0],
-        "profiles": profiles,
         "tissue_um2": tissue_um2,
-        "profiles_per_um2": profiles / (tissue_um2 or math.nan),
-        **familiarity(clarity, clear_share),
+        "counted_volume_um3": volume_um3,
+        **tally.in_all(tissue_um2, volume_um3),
+        **familiarity(clarity, model.clear_share),
         "threshold": counted_threshold,
-    } | (counter.finish(folder / _density_name(image)) if counter is not None else {})
+    }
+    return row, [{"image": image.name} | own for own in tally.by_type(tissue_um2, volume_um3)]

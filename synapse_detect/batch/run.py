@@ -16,7 +16,14 @@ import pandas as pd
 from synapse_detect import __version__
 from synapse_detect.batch.folder import RunFolder, locked_folder
 from synapse_detect.batch.journal import Journal, open_journal, work_keys
-from synapse_detect.batch.results import EXPORT_NAMES, SUMMARY, SUMMARY_COLUMNS, file_names, write_results
+from synapse_detect.batch.results import (
+    EXPORT_NAMES,
+    LABELS,
+    SUMMARY,
+    SUMMARY_COLUMNS,
+    file_names,
+    write_results,
+)
 from synapse_detect.detection.candidates import ScoredBlock
 from synapse_detect.detection.familiarity import are_unfamiliar
 from synapse_detect.detection.tiles import Unreadable, batch_pixels, depth_problem, plan_tiles, score_tile
@@ -68,6 +75,7 @@ def detect_to_folder(
     image_options: ImageOptions = DEFAULT_IMAGE_OPTIONS,
     within: Any = None,
     exclude: Any = None,
+    segmentation: Any = None,
     exports: Sequence[str] = (),
     tile_size_px: int | None = None,
     workers: int | None = None,
@@ -86,7 +94,8 @@ def detect_to_folder(
         threshold: The least accepted score. 0 adds the low scores to the tables, but not to the counts.
         within: Count only what lies here: masks, ROIs or tables of regions, as files, folders or arrays.
         exclude: The same for what is neither searched nor counted.
-        exports: Any of napari, imagej, nml and overlay.
+        segmentation: An image of neuron ids for each stack, as a file, a folder or an array.
+        exports: Any of napari, imagej, nml, overlay and labels.
         workers: Start a Dask cluster of this many processes on this machine.
         scheduler: The address of a running Dask scheduler.
         device: auto, cpu, cuda or cuda:N. By default a detector stays where it is, and all else is auto.
@@ -117,7 +126,11 @@ def detect_to_folder(
     counted_threshold = threshold or detector.threshold
     tiles = plan_tiles(opened, detector.settings, tile_size_px, batch_pixels(detector.device))
     keys = work_keys(detector, opened)
+    neurons = detector.open_segmentation(segmentation, opened)
     record = _record(detector, model_files, opened, keys, threshold, counted_threshold, exports)
+    for image, facts in zip(opened, record["inputs"], strict=True):
+        facts["segmentation"] = neurons and neurons.identity(image)
+    names = partial(file_names, exports=exports, model=detector.model, has_neurons=neurons is not None)
 
     with locked_folder(Path(folder)) as output:
         if output.earlier is not None and not overwrite:
@@ -128,8 +141,9 @@ def detect_to_folder(
         inputs += [
             path for image in opened if image.area for paths in image.area.paths.values() for path in paths
         ]
+        inputs += neurons.paths if neurons else []
         with _scorer(detector, opened, workers, scheduler, device) as score:
-            output.begin(file_names(opened, exports), inputs, overwrite)
+            output.begin(names(opened), inputs, overwrite)
             with open_journal(output.journal, keys) as journal:
                 scoring = Scoring(journal, opened, progress)
                 with closing(score(scoring.missing(tiles))) as results:
@@ -148,11 +162,14 @@ def detect_to_folder(
                 threshold,
                 counted_threshold,
                 exports,
+                neurons,
                 progress,
             )
             journal.drop_other_work()
         record["inputs"] = [record["inputs"][index] for index in good]
-        files = file_names([opened[index] for index in good], exports)
+        shards = (path for path in sorted(output.staging.glob(f"{LABELS}/*.zarr/0/**/*")) if path.is_file())
+        files = names([opened[index] for index in good])
+        files += [path.relative_to(output.staging).as_posix() for path in shards]
         output.finish(record | {"failures": failures, "files": files})
         return Run(_read_summary(output), failures, scoring.scored_pixels, scoring.reused_pixels)
 
@@ -279,6 +296,7 @@ def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) 
     before, now = ({image.work for image in run.inputs} for run in (earlier, record))
     has_same_images = before <= now if earlier.failures else before == now
     areas = {image.name: image.area for image in earlier.inputs}
+    neurons = {image.name: image.segmentation for image in earlier.inputs}
     differences = {
         # First, since another version may give the same model another fingerprint.
         "another version": earlier.version != record.version,
@@ -288,6 +306,9 @@ def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) 
         "other exports": earlier.exports != record.exports,
         "another --within or --exclude": any(
             areas.get(image.name, image.area) != image.area for image in record.inputs
+        ),
+        "another --segmentation": any(
+            neurons.get(image.name, image.segmentation) != image.segmentation for image in record.inputs
         ),
         "other or changed images": not has_same_images,
     }

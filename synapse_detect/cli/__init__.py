@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+import warnings
 
 import typer
 
@@ -35,6 +36,7 @@ def main() -> None:
     atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A path need not be valid text.
+    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
     try:
         app(prog_name="synapse-detect")
     except InputError as error:

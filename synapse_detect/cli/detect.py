@@ -31,9 +31,15 @@ def detect(
     exclude: Annotated[
         list[Path] | None, _area(help="Neither search nor count here. May be repeated.")
     ] = None,
+    segmentation: Annotated[
+        Path | None,
+        typer.Option(metavar="IMAGE", help="Neuron ids, at any resolution. Adds them and an edge list."),
+    ] = None,
     export: Annotated[
         list[str] | None,
-        typer.Option(metavar="FORMAT", help="Also write napari, imagej, nml or overlay. May be repeated."),
+        typer.Option(
+            metavar="FORMAT", help="Also write napari, imagej, nml, overlay or labels. May be repeated."
+        ),
     ] = None,
     tile_size: Annotated[
         int | None, _big_data(metavar="PX", help="Side of the area read at once. It changes no result.")
@@ -58,6 +64,7 @@ def detect(
             image_options=image_options,
             within=within or None,
             exclude=exclude or None,
+            segmentation=segmentation,
             exports=export or (),
             tile_size_px=tile_size,
             workers=workers,

@@ -10,6 +10,13 @@ from synapse_detect.cli.console import progress_bar
 from synapse_detect.errors import InputError
 from synapse_detect.report.folder import check_folder, write_report
 
+MEASURED_LINES = {
+    "typed_hits": "Types of {typed_hits} hits: balanced accuracy {type_balanced_accuracy:.2f}.",
+    "outlined_hits": "Lengths of {outlined_hits} hits: median error {length_median_error:.0%}, "
+    "and their mean is {length_ratio:.2f} of the drawn ones'.",
+    "directed_hits": "Partners of {directed_hits} hits: {partners_right:.0%} lie on the right sides.",
+}
+
 
 def evaluate(
     images: shared.Images,
@@ -70,6 +77,9 @@ def evaluate(
     for name, title in METRIC_NAMES.items():
         figure, low, high = (result.headline[name + end] for end in ("", "_low", "_high"))
         typer.echo(f"  {title:<20} {figure:.2f} ({low:.2f} to {high:.2f})")
+    for key, line in MEASURED_LINES.items():
+        if key in result.headline:
+            typer.echo(line.format(**result.headline))
     if shuffled_control:
         typer.echo(
             "With shuffled labels: average precision {ap:.3f}; chance is {chance_ap_lowest:.3f} to "

@@ -60,6 +60,10 @@ def train(
         typer.echo(
             f"Threshold {detector.threshold:.2f}, chosen on held-out marks (average precision {ap:.2f})."
         )
+    if names := detector.model.type_names:
+        typer.echo(f"It gives the types {', '.join(names)}.")
+    if detector.model.gives_partners:
+        typer.echo("It gives a presynaptic and a postsynaptic point.")
     typer.echo(f"Wrote {output}. Check in {sheet} that each mark sits on its synapse.")
     if area.exists():
         typer.echo(f"Check in {area} that you marked every synapse within the green outline.")

@@ -1,7 +1,7 @@
 """The record of a candidate, and the steps that fill it in for detection, review and evaluation alike."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,8 +9,17 @@ from torch import Tensor
 
 from synapse_detect.geometry.blocks import Block, Frames
 from synapse_detect.model import Embedded, Model
+from synapse_detect.stages.layers import Scene
+from synapse_detect.stages.ribbons import VERTICES
 
 SCORE_DECIMALS = 4
+OUTLINE_STEP_NM = 5.0
+MEASURED_FIELDS: list[Any] = [
+    ("is_cut", "?"),
+    ("partners_nm", "f2", (2, 3)),
+    ("type_example", "i4"),
+    ("type_probability", "f2"),
+]
 
 CANDIDATE = np.dtype(
     [
@@ -25,8 +34,10 @@ CANDIDATE = np.dtype(
         # Only for a whole synapse; see `Wholes`.
         ("support", "f4"),
         ("below_nm", "f4"),
-        ("half_depth_nm", "f4"),
-        ("slopes", "f4", 2),
+        # See `Measured`.
+        ("outline", "i1", (VERTICES, 3)),  # in steps of `OUTLINE_STEP_NM`
+        ("area_um2", "f4"),
+        *MEASURED_FIELDS,
     ]
 )
 
@@ -61,6 +72,16 @@ def scored(model: Model, candidates: np.ndarray, vectors: Tensor, ks: Sequence[i
     result = np.tile(candidates, (scores.by_k.shape[1], 1))
     result["score"] = scores.by_k.round(decimals=SCORE_DECIMALS).cpu().numpy().T
     result["resembles"] = scores.resembles.cpu().numpy()
+    return result
+
+
+def measured(model: Model, scene: Scene, embedded: Embedded, candidates: np.ndarray) -> np.ndarray:
+    """The scored candidates of `embedded`, with their measurements."""
+    scores = torch.tensor(candidates["score"].copy(), device=embedded.centres.device)
+    found, result = model.measure(scene, embedded, scores)._asdict(), candidates.copy()
+    found["outline"] = (found.pop("outline_nm") / OUTLINE_STEP_NM).round().clamp(-127, 127).char()
+    for name, values in found.items():
+        result[name] = values.cpu().numpy()
     return result
 
 

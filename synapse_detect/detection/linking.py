@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from synapse_detect.detection.candidates import MEASURED_FIELDS
 from synapse_detect.geometry.coordinates import px_to_corner_nm, px_to_index
 from synapse_detect.geometry.neighbours import row_pairs
 
@@ -22,13 +23,15 @@ DENSITY_CELL_NM = 2000.0
 PROFILE = np.dtype(
     [(name, "f8") for name in ("y_nm", "x_nm", "score")]
     + [(name, "i8") for name in ("layer", "id", "resembles")]
+    + MEASURED_FIELDS
 )
 SYNAPSE = np.dtype(
     [(name, "f8") for name in ("layer", "y_nm", "x_nm", "score")]
     + [(name, "i8") for name in ("first_layer", "last_layer", "profiles", "id", "resembles")]
-    + [(name, "f8") for name in ("depth_nm", "drift_nm")]
+    + [(name, "f8") for name in ("depth_nm", "drift_nm", "area_um2")]
+    + MEASURED_FIELDS
 )
-"""The centre, the best profile's score and example, the first one's id, and the extent."""
+"""The centre, the best profile's score and example, the first one's id, the extent, and what was measured."""
 
 Profiles: TypeAlias = pd.DataFrame | np.ndarray | Mapping[str, Any]
 """Any table with the columns layer, y_nm and x_nm, for one stack."""
@@ -82,7 +85,7 @@ def describe_synapses(profiles: np.ndarray, ids: np.ndarray, section_thickness_n
     def over_profiles(operation: np.ufunc, name: str) -> np.ndarray:
         return operation.reduceat(np.asarray(profiles[name], np.float64)[order], starts)
 
-    synapses = np.empty(len(counts), SYNAPSE)
+    synapses = np.zeros(len(counts), SYNAPSE)
     for name in ("layer", "y_nm", "x_nm"):
         synapses[name] = over_profiles(np.add, name) / counts
     synapses["score"] = over_profiles(np.maximum, "score")

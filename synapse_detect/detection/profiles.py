@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.detection.candidates import CANDIDATE, SCORE_DECIMALS, ScoredBlock, selected
+from synapse_detect.detection.measurements import outlines_nm, partner_columns, type_columns
+from synapse_detect.detection.sizes import lengths_nm
 from synapse_detect.geometry.coordinates import corner_nm_to_table_px, px_to_table_nm
 from synapse_detect.io.images import Image
 from synapse_detect.model import Model
@@ -104,29 +106,54 @@ def resemblance_columns(model: Model, examples: np.ndarray) -> dict[str, Any]:
 
 
 def detections_table(
-    model: Model, images: Sequence[Image], layers: Sequence[ScoredLayer], parts: Sequence[np.ndarray]
+    model: Model,
+    images: Sequence[Image],
+    layers: Sequence[ScoredLayer],
+    parts: Sequence[np.ndarray],
+    with_outlines: bool = False,
 ) -> pd.DataFrame:
     """The records of type `CANDIDATE` that each of `layers` lists. docs/detecting.md has the columns."""
     facts = []
     for layer in layers:
         image = images[layer.image]
-        depth_nm = layer.z * (image.section_thickness_nm or np.nan)
-        facts.append((*image.locate(layer.z), layer.z, depth_nm, image.pixel_size_nm, *image.shape[1:]))
+        sizes_nm = image.section_thickness_nm or np.nan, image.pixel_size_nm
+        facts.append((*image.locate(layer.z), layer.z, *sizes_nm, *image.shape))
     found = np.concatenate([np.empty(0, CANDIDATE), *parts])
-    columns = {"image": "str", "z": int, "layer": int, "z_nm": float, "size_nm": float, "y": int, "x": int}
+    columns = {"image": "str", "z": int, "layer": int, "thickness_nm": float, "size_nm": float}
+    columns |= dict.fromkeys(("layers", "y", "x"), int)
     rows = np.repeat(np.arange(len(layers)), [len(part) for part in parts])
     place = pd.DataFrame(facts, columns=list(columns)).astype(columns).iloc[rows].reset_index(drop=True)
     size_nm = place[["size_nm"]].to_numpy()
     px = table_px(found["corner_nm"], size_nm, place[["y", "x"]].to_numpy())
     nm = px_to_table_nm(px, size_nm).round(1)
-    return pd.DataFrame(
+    partners = partner_columns(
+        found,
+        np.column_stack([place["layer"], px]),
+        place[["thickness_nm", "size_nm", "size_nm"]].to_numpy(),
+        place[["layers", "y", "x"]].to_numpy(),
+    )
+    for name in ("pre_z", "post_z"):  # These count as `z` does, from the first layer of the file.
+        partners[name] += (place["z"] - place["layer"]).to_numpy()
+    table = pd.DataFrame(
         {
             **{"image": place["image"], "z": place["z"], "y": px[:, 0], "x": px[:, 1]},
             **{"score": found["final_score"], "layer": place["layer"]},
-            **{"z_nm": place["z_nm"].round(1), "y_nm": nm[:, 0], "x_nm": nm[:, 1]},
+            **{"z_nm": (place["layer"] * place["thickness_nm"]).round(1), "y_nm": nm[:, 0], "x_nm": nm[:, 1]},
             **resemblance_columns(model, found["resembles"]),
             "id": found["id"],
             "probability": model.probability(found["final_score"]).round(SCORE_DECIMALS),
             "synapse": pd.arrays.IntegerArray(found["synapse"].copy(), found["synapse"] == 0),
+            "length_nm": lengths_nm(outlines_nm(found)).astype(float).round(1),
+            "is_cut": found["is_cut"],
+            **type_columns(model, found),
+            **partners,
         }
     )
+    if with_outlines:
+        outlines = zip(
+            px[:, None] + outlines_nm(found) / size_nm[..., None], table["length_nm"] > 0, strict=True
+        )
+        table["outline"] = pd.Series(
+            [part.round(2) if has_one else None for part, has_one in outlines], dtype=object
+        )
+    return table

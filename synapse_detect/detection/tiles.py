@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from synapse_detect.config import Settings
-from synapse_detect.detection.candidates import CANDIDATE, ScoredBlock, new_candidates, scored
+from synapse_detect.detection.candidates import CANDIDATE, ScoredBlock, measured, new_candidates, scored
 from synapse_detect.detection.coverage import cell_counts, pack_coverage
 from synapse_detect.detection.restriction import Restriction, hide_excluded, is_needed, read_restriction
 from synapse_detect.detection.scenes import read_blocks, stacked_scene
@@ -208,6 +208,7 @@ def _score_blocks(
     frames = Frames.of(images, blocks, model.device)
     embedded = embed_in_cores(model, scene, model.funnel(scene).candidates, frames)
     (candidates,) = scored(model, new_candidates(embedded, frames), embedded.vectors)
+    candidates = measured(model, scene, embedded, candidates)
     owners = embedded.centres[:, 0].cpu().numpy()
     served = [(number, *pair) for number, item in enumerate(batch) for pair in item.served.items()]
     tissues = measure_tissue(scene.tissue, image, served, any(restriction for *_, restriction in served))

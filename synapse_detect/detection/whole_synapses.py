@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from torch import Tensor
 
-from synapse_detect.detection.candidates import ScoredBlock, new_candidates, scored
+from synapse_detect.detection.candidates import ScoredBlock, measured, new_candidates, scored
 from synapse_detect.detection.restriction import read_restriction
 from synapse_detect.detection.scenes import read_slab
 from synapse_detect.detection.tissue_area import measure_tissue
@@ -39,11 +39,12 @@ def score_slab(
     image = images[slab.image]
     scene = read_slab(images, slab, model.settings, model.stages, model.device)
     layers = [slab.index_of(image, block.z) for block in blocks]
-    measured = zip(layers, blocks, (read_restriction(image, block) for block in blocks), strict=True)
-    tissues = list(measure_tissue(scene.tissue, image, measured, image.area is not None))
+    restricted = zip(layers, blocks, (read_restriction(image, block) for block in blocks), strict=True)
+    tissues = list(measure_tissue(scene.tissue, image, restricted, image.area is not None))
     scene, frames = continuous(scene, spacing_nm(image)), slab.frames(images, model.device)
     embedded = embed_in_cores(model, scene, model.funnel(scene).candidates, frames)
     (synapses,) = scored(model, new_candidates(embedded, frames), embedded.vectors)
+    synapses = measured(model, scene, embedded, synapses)
 
     assert image.section_thickness_nm is not None and scene.is_inverted is not None
     source_z = np.array([block.z for block in slab.sources(image)])

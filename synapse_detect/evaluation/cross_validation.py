@@ -13,6 +13,7 @@ import torch
 from synapse_detect.config import Settings
 from synapse_detect.errors import InputError
 from synapse_detect.evaluation import controls, metrics, outcomes, stage_recall
+from synapse_detect.evaluation.measuring import measuring_results
 from synapse_detect.evaluation.nested import MIN_FOLDS, Fold, choose, run_folds
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_marks
@@ -104,7 +105,8 @@ def evaluate(
     counts, gaps_nm = zip(*map(stage_recall.trace, first), strict=True)
     all_gaps_nm = pd.concat(gaps_nm, ignore_index=True)
     found = pd.concat(map(outcomes.outcomes_table, first, gaps_nm), ignore_index=True)
-    headline = _headline(tested, folds, found)
+    measured, measured_tables, notes = measuring_results(first)
+    headline = _headline(tested, folds, found) | measured
     tables = {
         "headline": pd.DataFrame([headline]),
         "sweep": metrics.sweep_table(tested, recommended),
@@ -113,6 +115,7 @@ def evaluate(
         "funnel": stage_recall.funnel_table(counts, all_gaps_nm),
         "distances": all_gaps_nm.add_suffix("_nm"),
         "outcomes": outcomes.without_internals(found),
+        **measured_tables,
     }
     if learning_curve:
         tables["learning-curve"] = controls.learning_curve_table(data, first, recommended.k, progress)
@@ -128,7 +131,7 @@ def evaluate(
         tables=tables,
         gallery=outcomes.gallery(first, found),
         views=outcomes.busiest_views(first, found),
-        warnings=_warnings(tested, len(marked.synapses)),
+        warnings=_warnings(tested, len(marked.synapses)) + notes,
     )
 
 

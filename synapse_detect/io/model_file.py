@@ -55,4 +55,9 @@ def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
         "normalise": normalise,
         "label": settings["label"] | {"dirt": False},
     }
-    return record | {"settings": settings, "calibration": None, "clear_share": FORMAT_1_CLEAR_SHARE}
+    return record | {
+        "settings": settings,
+        "calibration": None,
+        "clear_share": FORMAT_1_CLEAR_SHARE,
+        "measurer": {"tracing": {}, "radius_scale": 1.0},
+    }

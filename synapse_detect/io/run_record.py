@@ -22,6 +22,7 @@ class _Input(BaseModel):
     name: str
     work: str
     area: dict[str, Any] | None = None
+    segmentation: str | None = None
 
 
 class RunRecord(BaseModel):

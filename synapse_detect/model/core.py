@@ -1,7 +1,7 @@
-"""All that is learned from marks, behind one interface: fit, score, explain, add examples, state."""
+"""All that is learned from marks, behind one interface: fit, score, measure, explain, state."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,12 +15,16 @@ from synapse_detect.model import fitting, state, whole_fitting
 from synapse_detect.model.calibration import Calibration
 from synapse_detect.model.embedder import Embedded, Embedder
 from synapse_detect.model.examples import Examples, Neighbour, Origin, pictures
+from synapse_detect.model.measurer import Measured, Measurer
+from synapse_detect.model.measurer_fitting import Details, fit_measurer
 from synapse_detect.model.network_training import LabelledPoints
 from synapse_detect.model.pretrained import Backbone
+from synapse_detect.model.resnet import Trunk
 from synapse_detect.model.whole import WholeEmbedder
 from synapse_detect.stages.chain import Funnel, Stages, find_candidates, find_keypoints
 from synapse_detect.stages.classify import Neighbours
 from synapse_detect.stages.layers import Scene
+from synapse_detect.stages.select import supported
 
 SEARCHED_PER_SHOWN = 16
 
@@ -44,6 +48,7 @@ class Model:
     """None where no marks were held out."""
     clear_share: float = 0.0
     """Of the plausible detections in the training tissue. Familiarity compares with it."""
+    _measurer: Measurer = field(default_factory=Measurer)
 
     @classmethod
     def fit(
@@ -77,6 +82,46 @@ class Model:
         found = self._neighbours(vectors, max(ks))
         by_k = torch.stack([found.scores(k, self.settings.classify.rule) for k in ks], 1)
         return Scores(by_k, found.synapse_ids[:, 0])
+
+    def with_measurer(
+        self, scene: Scene, details: Details, locate: Callable[[Tensor], pd.DataFrame]
+    ) -> tuple["Model", list[str]]:
+        """Taught by the marks' details; and a line on each thing that they could not teach."""
+        measurer, notes = fit_measurer(scene, details, self.settings.is_whole, self._trunk, locate)
+        return replace(self, _measurer=measurer), notes
+
+    def measure(self, scene: Scene, found: Embedded, scores: Tensor) -> Measured:
+        """`scores` are the classifier's."""
+        if not self.settings.measure:
+            return Measured.nothing(found.centres)
+        scores = supported(scores, found.wholes.support) if found.wholes else scores
+        return self._measurer.measure(scene, found, scores, self._trunk)
+
+    @cached_property
+    def type_examples(self) -> pd.DataFrame:
+        """The marks that taught the types, with the columns type, image, z, y and x; or no rows."""
+        types, columns = (
+            self._measurer.types,
+            {"type": object, "image": object, "z": "Int64", "y": float, "x": float},
+        )
+        return (types.examples if types else pd.DataFrame(columns=list(columns))).astype(columns)
+
+    @cached_property
+    def type_names(self) -> list[str]:
+        return self.type_examples["type"].unique().tolist()
+
+    @cached_property
+    def type_numbers(self) -> np.ndarray:
+        """For each of `type_examples`, its place in `type_names`."""
+        return pd.factorize(self.type_examples["type"])[0]
+
+    @property
+    def gives_partners(self) -> bool:
+        return self.settings.measure and self._measurer.sides is not None
+
+    @property
+    def _trunk(self) -> Trunk | None:
+        return self._embedder.network if isinstance(self._embedder.network, Trunk) else None
 
     def probability(self, final_scores: np.ndarray) -> np.ndarray:
         """That a detection is a synapse which the user would have marked; NaN without a calibration."""
@@ -121,7 +166,7 @@ class Model:
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """A JSON record and named arrays, as docs/model-format.md describes them."""
-        record, arrays = state.pack(self._embedder, self.examples)
+        record, arrays = state.pack(self._embedder, self.examples, self._measurer)
         given = {"settings": self.settings.model_dump(), "swapped_stages": self.stages.swapped()}
         return record | given | {
             "max_brightness": self.max_brightness,
@@ -144,6 +189,7 @@ class Model:
             *parts,
             calibration and Calibration(*calibration),
             record["clear_share"],
+            state.unpack_measurer(record["measurer"], arrays, device),
         )
 
     @cached_property

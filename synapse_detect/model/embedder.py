@@ -40,9 +40,6 @@ class Wholes(NamedTuple):
     support: Tensor
     below_nm: Tensor
     """From the layer of its centre to the centre itself."""
-    half_depth_nm: Tensor
-    slopes: Tensor
-    """(m, 2) how far its profiles move in y and x for each nanometre of depth."""
 
 
 class Embedded(NamedTuple):

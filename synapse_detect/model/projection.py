@@ -22,7 +22,7 @@ class Projection(NamedTuple):
     @classmethod
     def fit(cls, features: Tensor, is_synapse: Tensor, settings: FeatureSettings) -> "Projection":
         """The discriminant, then the principal components. Each of the two parts has a variance of 1."""
-        mean, deviation, standard = _standardise(features)
+        mean, deviation, standard = standardise(features)
         discriminant = logistic_regression(standard, is_synapse, settings.regularisation)[:-1, None]
         components = torch.linalg.eigh(standard.T @ standard).eigenvectors[:, -settings.components :].flip(1)
         parts = [
@@ -33,11 +33,11 @@ class Projection(NamedTuple):
 
 
 def discriminant_scores(features: Tensor, is_synapse: Tensor, regularisation: float) -> Tensor:
-    standard = _standardise(features)[2]
+    standard = standardise(features)[2]
     return standard @ logistic_regression(standard, is_synapse, regularisation)[:-1]
 
 
-def _standardise(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def standardise(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     deviation, mean = torch.std_mean(features, 0)
     # A channel that hardly ever fires would otherwise swamp the rest when it does.
     deviation = deviation + 0.02 * deviation.mean() + 1e-9
@@ -61,7 +61,7 @@ def logistic_regression(features: Tensor, truth: Tensor, regularisation: float) 
 
 def ridge_regression(inputs: Tensor, targets: Tensor, ridge: float) -> Tensor:
     """(m, a) and (m, b) -> (a + 1, b) float64 weights for `affine`. `ridge` is a share of each variance."""
-    mean, deviation, standard = _standardise(inputs.double())
+    mean, deviation, standard = standardise(inputs.double())
     gram = standard.T @ standard
     gram.diagonal().add_(ridge * len(inputs))
     weights = torch.linalg.solve(gram, standard.T @ targets.double()) / deviation[:, None]

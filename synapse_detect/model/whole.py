@@ -28,7 +28,6 @@ SAME_POINT_NM, CANDIDATE_REACH_NM = 45.0, 900.0
 
 
 class Described(NamedTuple):
-    votes: Votes
     ids: Tensor
     """(m,) the row of each vote among all candidates."""
     sites: Sites
@@ -71,7 +70,6 @@ class WholeEmbedder(Embedder):
         spacing_nm = volume.spacing_nm[points[ids, 0].long()]
         depth_nm = spacing_nm * (self.settings.whole.search_nm // spacing_nm).clamp(min=1)
         return ids, Votes(
-            places,
             places + shift_nm,
             frames[:, 1],
             log_odds.sigmoid() ** CONFIDENCE_POWER * depth_nm / VOTE_DEPTH_NM,
@@ -82,14 +80,14 @@ class WholeEmbedder(Embedder):
         ids, votes = self.vote(scene, candidates[passed])
         sites = voting.pool(votes, self.settings.whole.least_votes)
         screened = self.screen(scene, scene.in_depth.to_points(sites.places))
-        return Described(votes, passed[ids], sites, self.vectors(self.features(scene, screened), screened))
+        return Described(passed[ids], sites, self.vectors(self.features(scene, screened), screened))
 
     def embed(self, scene: Scene, candidates: Tensor) -> Embedded:
         return self.gather(scene, self.describe(scene, candidates))
 
     def gather(self, scene: Scene, described: Described) -> Embedded:
         """Join the sites into synapses. Each gets the mean of its sites' vectors."""
-        (votes, ids, sites, vectors), volume = described, scene.in_depth
+        (ids, sites, vectors), volume = described, scene.in_depth
         likelihood = (vectors[:, 0] * self.discriminant[0] + self.discriminant[1]).sigmoid() + 1e-4
         weights = sites.votes**VOTES_POWER * likelihood**LIKELIHOOD_POWER
         owners, leaders, support = voting.join(sites, weights, self.settings.whole.crowding)
@@ -97,15 +95,13 @@ class WholeEmbedder(Embedder):
         places = places + voting.mean_by(owners, sites.places - places[owners], weights.sqrt(), count)
 
         has_site = sites.owners >= 0
-        votes, ids, site = votes.take(has_site), ids[has_site], sites.owners[has_site]
-        say = votes.weights * likelihood[site]
-        half_depth_nm, slopes = voting.extents(owners[site], votes.places - places[owners[site]], say, count)
+        ids, site = ids[has_site], sites.owners[has_site]
         first_ids = torch.zeros_like(leaders).scatter_reduce_(
             0, owners[site], ids, "amin", include_self=False
         )
         centres = volume.to_points(places)
         below_layer_nm = places[:, 0] - volume.to_places(centres)[:, 0]
-        wholes = Wholes(support, below_layer_nm, half_depth_nm, slopes)
+        wholes = Wholes(support, below_layer_nm)
         return Embedded(first_ids, centres, voting.mean_by(owners, vectors, weights, count), wholes)
 
     def screen(self, scene: Scene, points: Tensor, angles: Tensor | None = None, views: int = 0) -> Screened:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 REPORT, SWEEP_PLOT = "report.html", "sweep.png"
 TABLES = ("headline", "sweep", "folds", "precision-recall", "funnel", "distances", "outcomes")
-OPTIONAL_TABLES = ("learning-curve", "shuffled-control")
+OPTIONAL_TABLES = ("learning-curve", "shuffled-control", "measurements", "types")
 FILES = (REPORT, SWEEP_PLOT, *(f"{name}.csv" for name in (*TABLES, *OPTIONAL_TABLES)))
 DECIMALS = 4
 

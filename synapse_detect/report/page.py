@@ -34,6 +34,8 @@ def render_page(evaluation: Evaluation, sweep_plot: bytes) -> str:
     }
     if "learning-curve" in tables:
         figures["learning"] = plots.plot_learning_curve(tables["learning-curve"])
+    if "outlined_hits" in evaluation.headline:
+        figures["lengths"] = plots.plot_lengths(tables["measurements"])
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("synapse_detect.report", "."),
         autoescape=True,

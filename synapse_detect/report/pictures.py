@@ -57,14 +57,19 @@ def overlay(
     detections_yx: ArrayLike = (),
     marks_yx: ArrayLike = (),
     coverages: Iterable[tuple[Block, bytes | None]] = (),
+    outlines_px: Sequence[np.ndarray] = (),
 ) -> np.ndarray:
-    """Layer `z`, reduced by a whole factor to at most `OVERLAY_SIDE_PX`, with rings and dots.
+    """Layer `z`, reduced by a whole factor to at most `OVERLAY_SIDE_PX`, with rings, dots and outlines.
 
     What the packed `coverages` of its blocks do not count is shaded blue.
     """
     picture, factor = _reduced(image, z, (0, 0, *image.shape[1:]), OVERLAY_SIDE_PX)
     for block, packed in coverages:
         _shade(picture, factor, block, packed)
+    in_picture = [
+        (px_to_edge(outline)[:, ::-1] / factor * 4 - 2).round().astype(np.int32) for outline in outlines_px
+    ]
+    cv2.polylines(picture, in_picture, True, GREEN, 1, cv2.LINE_AA, shift=2)
     ring_px = max(3, round(RING_NM / image.pixel_size_nm / factor))
     for points, radius_px, colour, thickness in (
         (detections_yx, ring_px, YELLOW, 1 + (ring_px > 8)),

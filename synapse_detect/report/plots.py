@@ -88,3 +88,12 @@ def plot_learning_curve(curve: pd.DataFrame) -> bytes:
     panel.errorbar(curve["training_marks"], curve["ap"], curve["ap_sd"], fmt="o-", color=BLUE, ecolor=GREY)
     panel.set(xlabel="Marks learned from", ylabel=METRIC_NAMES["ap"], xlim=(0, None), ylim=(0, 1.03))
     return _png(figure)
+
+
+def plot_lengths(measurements: pd.DataFrame) -> bytes:
+    figure, (panel,) = _panels(1, 1, (5, 3.8))
+    whole = measurements[~measurements["is_cut"]]
+    panel.axline((0, 0), slope=1, color=GREY)
+    panel.plot(whole["marked_length_nm"], whole["length_nm"], "o", color=BLUE, markersize=4)
+    panel.set(xlabel="Drawn length (nm)", ylabel="Measured length (nm)", xlim=(0, None), ylim=(0, None))
+    return _png(figure)

@@ -60,7 +60,11 @@ def cleft_frames(places: Tensor, volume: Volume) -> Tensor:
         ]
         weighted = torch.stack(slopes, 1).mul_(root_weights).flatten(2)
         tensors.append(weighted @ weighted.mT)
-    across = main_axis(torch.cat(tensors))
+    return frames_across(main_axis(torch.cat(tensors)))
+
+
+def frames_across(across: Tensor) -> Tensor:
+    """(m, 3) unit normals -> their `cleft_frames`."""
     # The small part keeps a membrane that lies in the section from having no direction at all.
     level = F.normalize(torch.stack([0 * across[:, 0], -across[:, 2], across[:, 1] + 1e-6], 1), dim=1)
     return torch.stack([torch.linalg.cross(across, level), across, level], 1)

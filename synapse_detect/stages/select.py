@@ -24,11 +24,14 @@ def select(points: Tensor, scores: Tensor, layer_steps: Tensor, settings: Select
 
 def select_whole(places: Tensor, scores: Tensor, support: Tensor, settings: WholeSettings) -> Tensor:
     """`select` for whole synapses, at (m, 3) z, y and x in nanometres, with the support of their votes."""
-    blended = scores * (1 - torch.exp(-support / USUAL_SUPPORT)).sqrt()
     fading = settings.model_copy(
         update={"distinct_beyond_nm": settings.crowding * settings.distinct_beyond_nm}
     )
-    return suppress(places, blended, fading, in_depth=True)
+    return suppress(places, supported(scores, support), fading, in_depth=True)
+
+
+def supported(scores: Tensor, support: Tensor) -> Tensor:
+    return scores * (1 - torch.exp(-support / USUAL_SUPPORT)).sqrt()
 
 
 def layer_step(section_thickness_nm: float | None, settings: SelectSettings) -> int:

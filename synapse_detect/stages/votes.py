@@ -19,22 +19,15 @@ SAME_SHEET, ALWAYS_SAME_NM, SHEET_REACH_NM = 0.15, 150.0, 600.0
 # A far weaker site cannot take over a strong one, as it could tie two synapses together.
 LEAST_PARENT_WEIGHT = 0.05
 LONGEST_CHAIN = 16
-MOST_RADIUS_NM = 600.0
-# Candidates just beyond a synapse vote for it too, which adds this deviation to its depth.
-STRAY_NM = 40.0
 
 
 class Votes(NamedTuple):
     """A row for each candidate. Places are as in `Volume`."""
 
-    places: Tensor
     targets: Tensor
     normals: Tensor
     """Of the membrane, up to their sign."""
     weights: Tensor
-
-    def take(self, index: Tensor) -> "Votes":
-        return Votes(*(values[index] for values in self))
 
 
 class Sites(NamedTuple):
@@ -103,17 +96,6 @@ def join(sites: Sites, weights: Tensor, crowding: float = 1.0) -> Joined:
         parents = parents[parents]
     leaders, owners = parents.unique(return_inverse=True)
     return Joined(owners, leaders, support[leaders])
-
-
-def extents(owners: Tensor, offsets_nm: Tensor, weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """From the voters' places around their synapse's centre: half its depth, and (n, 2) y and x per depth.
-
-    A disc reaches twice its standard deviation from its centre.
-    """
-    moments = mean_by(owners, offsets_nm * offsets_nm[:, :1], weights, count)
-    # The added variance keeps a synapse that lies in one layer from running off sideways.
-    half_depth_nm = 2 * (moments[:, 0] - STRAY_NM**2).clamp(min=0).sqrt()
-    return half_depth_nm.clamp(max=MOST_RADIUS_NM), moments[:, 1:] / (moments[:, :1] + STRAY_NM**2)
 
 
 def sum_by(owners: Tensor, values: Tensor, count: int) -> Tensor:

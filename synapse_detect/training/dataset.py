@@ -56,6 +56,7 @@ class TrainingSet:
     settings: Settings
     stages: Stages
     backbone: Backbone | None
+    given: Marks
     blocks: list[Block]
     frames: Frames
     scene: Scene
@@ -67,7 +68,7 @@ class TrainingSet:
     marks: Tensor
     """(s, 3) local, where the user clicked."""
     mark_ids: np.ndarray
-    """(s,) their ids in `Marks`."""
+    """(s,) their ids in `given`."""
     rejected: Tensor
     """(r, 3) local points that the user says are not synapses."""
     regions: Tensor
@@ -193,6 +194,7 @@ def read_training_set(
         settings=settings,
         stages=stages,
         backbone=backbone,
+        given=marks,
         blocks=blocks,
         frames=plan.frames(images, device),
         scene=joined_scenes(groups),

@@ -1,5 +1,6 @@
 """The whole of training: a model from all marks, and a threshold from models that lacked some."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from synapse_detect.model import Model, load_backbone
 from synapse_detect.progress import Progress
 from synapse_detect.stages.chain import Stages
 from synapse_detect.training.dataset import TrainingSet, read_training_set
+from synapse_detect.training.details import with_measurer
 from synapse_detect.training.fit import Fit, TooFewExamples, fit_model
 from synapse_detect.training.folds import Box, guard_nm, split
 from synapse_detect.training.holdout import HeldOut
@@ -87,7 +89,10 @@ def train(data: TrainingSet, progress: Progress) -> Trained:
     clear, plausible = np.sum(
         [fold.clarity(k) for fold in folds or [HeldOut.detect(data, fit, Box(), [k])]], 0
     )
-    model = replace(fit.model, clear_share=round(float(clear / max(plausible, 1)), 3))
+    model, notes = with_measurer(data, fit.model)
+    for note in notes:
+        warnings.warn(note, stacklevel=1)
+    model = replace(model, clear_share=round(float(clear / max(plausible, 1)), 3))
     summary: dict[str, float] = {"marks": len(marks)}
     if settings.threshold is not None:
         return Trained(model, settings.threshold, summary)

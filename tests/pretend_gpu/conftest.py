@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from synapse_detect import kernels
 from synapse_detect.kernels import devices, knn, pools
 from synapse_detect.model import network
-from synapse_detect.stages import focus, orient
+from synapse_detect.stages import clefts, focus, orient
 
 GPU = torch.device("cuda", 0)
 # These need a value or a size from the GPU, so the host waits for it.
@@ -124,5 +124,12 @@ def gpu(monkeypatch):
     monkeypatch.setitem(network.BATCHES, "cuda", (1 << 16, 1))
     with mode:
         yield mode
-    for remembered in (pools._gpu_pools, devices.gpu_problem, orient._window, focus._tables, knn.search_name):
+    for remembered in (
+        pools._gpu_pools,
+        devices.gpu_problem,
+        orient._window,
+        clefts._parabolas,
+        focus._tables,
+        knn.search_name,
+    ):
         remembered.cache_clear()

@@ -83,7 +83,7 @@ def test_pixels_go_up_once_little_comes_back_and_small_layers_share_their_waits(
         on_gpu.detect(stack, **SCALE)
         waits.append(gpu.counts["waits"])
     assert stack.nbytes <= gpu.counts["bytes_up"] < 1.01 * stack.nbytes
-    assert 0 < gpu.counts["bytes_down"] < 0.05 * stack.nbytes
+    assert 0 < gpu.counts["bytes_down"] < 0.1 * stack.nbytes
     assert 0 < waits[0] == waits[1] < 100
 
 

@@ -96,24 +96,11 @@ def test_votes_pool_where_they_point():
     random = torch.Generator().manual_seed(0)
     centres = tensor([[0, 0, 0], [0, 400, 0], [900, 0, 0]]).repeat_interleave(torch.tensor([12, 8, 1]), 0)
     targets = centres + 20 * torch.randn(21, 3, generator=random)
-    votes = voting.Votes(centres, targets, torch.eye(3)[[1] * 21], torch.full((21,), 0.5))
+    votes = voting.Votes(targets, torch.eye(3)[[1] * 21], torch.full((21,), 0.5))
     found = voting.pool(votes, least_votes=1)
     assert found.votes.tolist() == [6, 4] and found.owners.tolist() == [0] * 12 + [1] * 8 + [-1]
     assert (found.places - centres[[0, 12]]).norm(dim=1).max() < 30
-    assert len(voting.pool(votes.take(slice(0)), 1).places) == 0
-
-
-@pytest.mark.parametrize("tilt_rad", [0.4, 0.9, math.pi / 2])
-def test_the_extent_of_a_tilted_disc(tilt_rad):
-    grid = torch.cartesian_prod(*[torch.arange(-300, 301, 10.0)] * 2)
-    u, v = grid[grid.norm(dim=1) <= 300].T
-    offsets = torch.stack([u * math.sin(tilt_rad), u * math.cos(tilt_rad), v], 1)
-    offsets = torch.cat([offsets + side * voting.STRAY_NM * torch.eye(3)[0] for side in (-1, 1)])
-    u = u.repeat(2)
-    half_depth_nm, slopes = voting.extents(torch.zeros_like(u).long(), offsets, torch.ones_like(u), 1)
-    assert half_depth_nm.item() == pytest.approx(300 * math.sin(tilt_rad), rel=0.06)
-    if tilt_rad > 0.5:
-        assert slopes[0].tolist() == pytest.approx([1 / math.tan(tilt_rad), 0], abs=0.2)
+    assert len(voting.pool(voting.Votes(*(part[:0] for part in votes)), 1).places) == 0
 
 
 def test_the_rest_of_a_marked_cleft_is_no_background():

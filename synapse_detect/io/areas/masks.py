@@ -31,10 +31,10 @@ class Mask:
     """Has the layers of `target`, or one that serves them all, at any scale."""
 
     def __init__(self, source: Path | Any, name: str, target: Target, image: Image) -> None:
-        self._volume = _open(source, name, target)
+        self._volume = open_mask(source, name, target)
         self.path = self._volume.path
         self._layers = range(target.first_layer, target.first_layer + target.layer_count)
-        self._covered_shape = _covered_shape(self._volume, target, image)
+        self._covered_shape = covered_shape(self._volume, target, image)
         self._touched: dict[tuple[int, range, range], bool] = {}
 
     def paint(self, canvas: np.ndarray, z: int, rows: range, columns: range) -> None:
@@ -87,7 +87,7 @@ def _is_inside(values: np.ndarray) -> np.ndarray:
     return np.any(is_inside, 2) if is_inside.ndim == 3 else is_inside
 
 
-def _open(source: Path | Any, name: str, target: Target) -> Volume:
+def open_mask(source: Path | Any, name: str, target: Target) -> Volume:
     if isinstance(source, Path):
         reader = parse_header(source_of(source, DEFAULT_IMAGE_OPTIONS), file_stamp(source))
         return FileVolume(source, _options(reader, target))
@@ -101,7 +101,7 @@ def _options(reader: Reader, target: Target) -> ImageOptions:
     return ImageOptions(axes="ZYX" if is_stack else None)
 
 
-def _covered_shape(volume: Volume, target: Target, image: Image) -> tuple[int, int]:
+def covered_shape(volume: Volume, target: Target, image: Image, allowed_layers: int = 1) -> tuple[int, int]:
     """What the mask spans: the image, or its frame with the data bar."""
     layers, height, width = volume.shape
 
@@ -112,7 +112,7 @@ def _covered_shape(volume: Volume, target: Target, image: Image) -> tuple[int, i
     covered = min(image.shape[1:], image.frame_shape, key=misfit_px)
     factor = max(width / covered[1], covered[1] / width)
     is_rescaled = misfit_px(covered) < 1 and factor >= LEAST_RESCALING
-    if layers not in (1, target.layer_count) or not (is_rescaled or covered == (height, width)):
+    if layers not in (allowed_layers, target.layer_count) or not (is_rescaled or covered == (height, width)):
         raise InputError(
             f"{volume.label}: has the shape {volume.shape}, but {target.name} has "
             f"{(target.layer_count, *image.shape[1:])}; give a mask of the whole image, at any scale, "

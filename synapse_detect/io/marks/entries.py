@@ -1,5 +1,6 @@
 """Marks as a format's reader finds them, before they are matched to images."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,12 +16,15 @@ BACKGROUND = "background"
 REGION = "region"
 RECTANGLE = "rectangle"  # a box that may be a region or a synapse
 
+PARTNER_COLUMNS = [f"{side}_{axis}" for side in ("pre", "post") for axis in "zyx"]
+
 # All positions are 0-based; NaN or "" stands for "not stated".
 _DEFAULTS = {
     "number": 0,  # of the line, ROI or node, for messages
     "image": "",
     "label": SYNAPSE,
-    "type": np.nan,  # a Cell Counter type or multi-point counter
+    "counter": np.nan,  # a Cell Counter type or multi-point counter
+    "type": "",
     "z": np.nan,
     "y": np.nan,  # a point's position, or a box's first pixel
     "x": np.nan,
@@ -31,12 +35,13 @@ _DEFAULTS = {
     "channel": np.nan,
     "frame": np.nan,
     "is_edge": False,  # whether y and x count from the corner of the first pixel, not its centre
+    **dict.fromkeys(PARTNER_COLUMNS, np.nan),
 }
 
 
 @dataclass(frozen=True)
 class Entries:
-    """One row per point or box, with the columns of `_DEFAULTS`."""
+    """A row per point or box: the columns of `_DEFAULTS`, and an `outline` of (n, 2) y and x, or None."""
 
     source: str
     item_name: str
@@ -68,7 +73,9 @@ def entry_table(columns: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
     given = pd.DataFrame(columns).reset_index(drop=True)
     table = given.assign(**{name: value for name, value in _DEFAULTS.items() if name not in given})
     types = {name: type(value) for name, value in _DEFAULTS.items()}
-    return table[list(_DEFAULTS)].fillna(_DEFAULTS).astype(types)
+    outlines = [part if isinstance(part, np.ndarray) else None for part in given.get("outline", [])]
+    table = table[list(_DEFAULTS)].fillna(_DEFAULTS).astype(types)
+    return table.assign(outline=pd.Series(outlines or None, table.index, dtype=object))
 
 
 def label_from_name(name: str, is_box: bool) -> str:
@@ -79,3 +86,11 @@ def label_from_name(name: str, is_box: bool) -> str:
     if not is_box or name.startswith(SYNAPSE):
         return SYNAPSE
     return REGION if name.startswith(REGION) else RECTANGLE
+
+
+def type_from_name(name: str) -> str:
+    """What is left of a name without the word synapse, its numbering, and what programs call things."""
+    kind = re.sub(r"(?i)\b(synapses?|outlines?)(?![a-z])|[\s_-]synapses?(?![a-z])", " ", name)
+    kind = re.sub(r"(?i)(?<!type)(?<!type[\s_-])([\s_#.,:()-]*(slice|part|score)?\s?\d+)+\)?\s*$", "", kind)
+    kind = " ".join(kind.split()).strip("_#.,:- ")
+    return "" if re.fullmatch(r"(?i)roi|points?|tree|group|selection", kind) else kind

@@ -10,9 +10,17 @@ import pandas as pd
 from roifile import ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.polygons import there_and_back
 from synapse_detect.io.files import damaged
 from synapse_detect.io.images.tiff_layout import open_tiff
-from synapse_detect.io.marks.entries import RECTANGLE, REGION, Entries, entry_table, label_from_name
+from synapse_detect.io.marks.entries import (
+    RECTANGLE,
+    REGION,
+    Entries,
+    entry_table,
+    label_from_name,
+    type_from_name,
+)
 
 DECORATIONS = (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE)
 LINES = (ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE)
@@ -31,6 +39,10 @@ def read_rois(source: str, contents: Iterable[bytes]) -> Entries:
             raise InputError(f"{source}: ROI {number}: is named as a region; draw it as a rectangle")
         if roi.subtype not in DECORATIONS:
             shared = {"number": number, "label": label_from_name(roi.name, is_box=False), **position(roi)}
+            # The ROI of a multi-point tool with several counters has one name for all of them.
+            shared["type"] = (
+                "" if roi.counters is not None and len(set(roi.counters)) > 1 else type_from_name(roi.name)
+            )
             rows += [shared | row for row in _rows(roi)]
     return Entries(source, "ROI", entry_table(pd.DataFrame(rows)))
 
@@ -81,8 +93,8 @@ def _rows(roi: ImagejRoi) -> list[dict]:
     if roi.roitype == ROI_TYPE.POINT:
         return _point_rows(roi)
     if roi.roitype in LINES:
-        x, y = _midpoint(np.asarray(roi.coordinates(), float))
-        return [{"y": y, "x": x}]
+        x, y = _midpoint(line := np.asarray(roi.coordinates(), float))
+        return [{"y": y, "x": x, "outline": there_and_back(line[:, ::-1])}]
     if roi.roitype in (ROI_TYPE.RECT, ROI_TYPE.OVAL) and not roi.composite:
         left, top, width, height = rectangle_of(roi)
         label = label_from_name(roi.name, is_box=True)
@@ -92,15 +104,16 @@ def _rows(roi: ImagejRoi) -> list[dict]:
     elif roi.composite:  # several outlines with curves and holes, which roifile cannot always trace
         x, y = (roi.left + roi.right) / 2, (roi.top + roi.bottom) / 2
     else:
-        x, y = _centroid(np.asarray(roi.coordinates(), float))
+        x, y = _centroid(polygon := np.asarray(roi.coordinates(), float))
+        return [{"y": y, "x": x, "is_edge": True, "outline": polygon[:, ::-1]}]
     return [{"y": y, "x": x, "is_edge": True}]
 
 
 def _point_rows(roi: ImagejRoi) -> list[dict]:
-    rows = [{"y": y, "x": x, "type": 0} for x, y in np.asarray(roi.coordinates()).tolist()]
+    rows = [{"y": y, "x": x, "counter": 0} for x, y in np.asarray(roi.coordinates()).tolist()]
     if roi.counters is not None and roi.counter_positions is not None:
         for row, counter, plane in zip(rows, roi.counters, roi.counter_positions.tolist(), strict=True):
-            row |= {"type": int(counter)} | ({"plane": plane - 1} if plane else {})
+            row |= {"counter": int(counter)} | ({"plane": plane - 1} if plane else {})
     return rows
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from skimage.measure import label
+from skimage.measure import find_contours, label
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.images.volume import FileVolume, Volume
@@ -22,7 +22,7 @@ MIN_FLAT_GREY_SHARE = 0.05
 
 def read_mask(path: Path, axes: str | None) -> Entries:
     volume = FileVolume(path, ImageOptions(axes=axes))
-    table = profile_table(mask_layers(volume))
+    table = profile_table(mask_layers(volume), with_outlines=True)
     table = entry_table(table.assign(number=np.arange(len(table)) + 1))
     return Entries(str(path), "profile", table, image_shape=volume.shape)
 
@@ -41,9 +41,11 @@ def mask_layers(volume: Volume) -> Iterator[np.ndarray]:
         yield objects
 
 
-def profile_table(layers: Iterable[np.ndarray]) -> pd.DataFrame:
+def profile_table(layers: Iterable[np.ndarray], with_outlines: bool = False) -> pd.DataFrame:
     """The z, y and x of each profile: 8-connected pixels of one value other than 0."""
-    table = pd.concat([_profiles(layer).assign(z=z) for z, layer in enumerate(layers)], ignore_index=True)
+    table = pd.concat(
+        [_profiles(layer, with_outlines).assign(z=z) for z, layer in enumerate(layers)], ignore_index=True
+    )
     is_large = table["area_px"] >= MIN_PROFILE_PX
     return table[is_large] if is_large.any() else table  # else it is an image of single dots
 
@@ -73,7 +75,7 @@ def _has_flat_greys(values: np.ndarray) -> bool:
     return not flat_values.size or bool(np.mean(flat_values < NEARLY_WHITE) >= MIN_FLAT_GREY_SHARE)
 
 
-def _profiles(objects: np.ndarray) -> pd.DataFrame:
+def _profiles(objects: np.ndarray, with_outlines: bool) -> pd.DataFrame:
     numbered = label(objects, connectivity=2)
     y, x = np.nonzero(numbered)
     profile = numbered[y, x] - 1
@@ -81,4 +83,18 @@ def _profiles(objects: np.ndarray) -> pd.DataFrame:
     centre_y, centre_x = (np.bincount(profile, values) / areas_px for values in (y, x))
     order = np.lexsort(((y - centre_y[profile]) ** 2 + (x - centre_x[profile]) ** 2, profile))
     nearest = order[np.cumsum(areas_px) - areas_px]
-    return pd.DataFrame({"y": y[nearest], "x": x[nearest], "area_px": areas_px})
+    table = pd.DataFrame({"y": y[nearest], "x": x[nearest], "area_px": areas_px})
+    if with_outlines:
+        parts = np.split(np.column_stack([y, x])[order], np.cumsum(areas_px))[:-1]
+        table["outline"] = pd.Series(list(map(_outline, parts)), dtype=object)
+    return table
+
+
+def _outline(pixels_yx: np.ndarray) -> np.ndarray | None:
+    """Midway between the pixels inside and those outside. A dot has none."""
+    if len(pixels_yx) < MIN_PROFILE_PX:
+        return None
+    corner = pixels_yx.min(0) - 1
+    mask = np.zeros(pixels_yx.max(0) - corner + 2)
+    mask[tuple((pixels_yx - corner).T)] = 1
+    return max(find_contours(mask, 0.5, fully_connected="high"), key=len)[:-1] + corner

@@ -14,17 +14,20 @@ def with_meanings(entries: Entries, options: MarkOptions) -> Entries:
 
 def _with_types(entries: Entries, options: MarkOptions) -> Entries:
     table = entries.table.copy()
-    is_open = table["type"].notna() & (table["label"] == SYNAPSE)
-    is_background = is_open & table["type"].isin(options.background_types)
+    is_open = table["counter"].notna() & (table["label"] == SYNAPSE)
+    is_background = is_open & table["counter"].isin(options.background_types)
     table.loc[is_background, "label"] = BACKGROUND
     is_open &= ~is_background
-    types = table.loc[is_open, "type"].value_counts().sort_index()
-    is_chosen = table["type"].isin(options.synapse_types or types.index[: len(types) == 1])
+    types = table.loc[is_open, "counter"].value_counts().sort_index()
+    is_chosen = table["counter"].isin(options.synapse_types or types.index[: len(types) == 1])
     if is_open.any() and not (is_open & is_chosen).any():
         counts = ", ".join(f"{kind:g} ({count} marks)" for kind, count in types.items())
         raise InputError(
             f"{entries.source}: has the marker types {counts}; say which are synapses with --synapse-type"
         )
+    if len(set(options.synapse_types)) > 1:
+        is_nameless = is_open & (table["type"] == "")
+        table.loc[is_nameless, "type"] = [f"type {number:g}" for number in table.loc[is_nameless, "counter"]]
     return replace(entries, table=table[is_chosen | ~is_open])
 
 

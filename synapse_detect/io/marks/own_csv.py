@@ -1,6 +1,9 @@
-"""Our own table: image,z,y,x, and optionally label, depth, height and width."""
+"""Our own table: image,z,y,x, and optionally a label, a region's size, and a synapse's details."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,11 +11,14 @@ import pandas as pd
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import PathLike, unescape_cell, write_table
 from synapse_detect.io.images import Image
+from synapse_detect.io.marks.cells import column_key
 from synapse_detect.io.marks.columns import Columns
-from synapse_detect.io.marks.entries import BACKGROUND, REGION, SYNAPSE, Entries, entry_table
+from synapse_detect.io.marks.entries import BACKGROUND, PARTNER_COLUMNS, REGION, SYNAPSE, Entries, entry_table
 from synapse_detect.io.marks.records import Marks, by_name, tidy_regions
 
 IMAGE_KEYS = ("image", "file", "filename", "file name", "file_name", "image name", "image_name")
+TYPE_KEYS = ("type", "synapse type", "synapse_type")
+NO_TYPE = ("na", "n/a", "nan", "null", "none", "?", "-", "unknown")
 _LABELS = {"": SYNAPSE, SYNAPSE: SYNAPSE, BACKGROUND: BACKGROUND, REGION: REGION}
 _IS_SYNAPSE = {"true": SYNAPSE, "1": SYNAPSE, "false": BACKGROUND, "0": BACKGROUND}
 
@@ -35,12 +41,42 @@ def read_own(columns: Columns) -> Entries:
             "label; label it region or synapse"
         )
     sizes = {name: name for name in ("depth", "height", "width")} if (label == REGION).any() else {}
-    table = columns.numbers(z="z", y="y", x="x", **sizes)
-    names = columns.texts(*IMAGE_KEYS)
+    columns = replace(columns, cells=columns.cells.rename(columns=_partner_header))
+    sides = {name: name for name in PARTNER_COLUMNS if name in columns.keys}
+    table = columns.numbers(z="z", y="y", x="x", **sizes, **sides)
+    texts = {"image": columns.texts(*IMAGE_KEYS), "type": columns.texts(*TYPE_KEYS).str.strip()}
     if columns.separator is not None:
-        names = names.map({name: unescape_cell(name) for name in names.unique()})
-    table = entry_table(table.assign(image=names, label=label))
+        texts = {
+            key: cells.map({cell: unescape_cell(cell) for cell in cells.unique()})
+            for key, cells in texts.items()
+        }
+    texts["type"] = texts["type"].mask(texts["type"].str.casefold().isin(NO_TYPE), "")
+    table = entry_table(table.assign(label=label, outline=_outlines(columns), **texts))
     return Entries(columns.source, columns.item_name, table, units=None)
+
+
+def _partner_header(header: object) -> object:
+    match = re.fullmatch(r"(pre|post)[\s_.-]?([zyx])", column_key(header))
+    return f"{match[1]}_{match[2]}" if match else header
+
+
+def _outlines(columns: Columns) -> pd.Series:
+    """Arrays in a DataFrame, and in a file y and x by turns, between spaces."""
+
+    def parsed(number: object, cell: object) -> np.ndarray | None:
+        values = cell.replace(",", ".").split() if isinstance(cell, str) else cell
+        if not isinstance(values, list | np.ndarray) or not len(values):
+            return None
+        with suppress(ValueError):
+            if len(outline := np.array(values, float).reshape(-1, 2)) > 1 and np.isfinite(outline).all():
+                return outline
+        raise InputError(
+            f"{columns.source}: {columns.item_name} {number}: its outline is not two or more points; "
+            "give y and x by turns, between spaces, or rename the column if it means something else"
+        )
+
+    cells = columns.cells.iloc[:, columns.keys.index("outline")] if "outline" in columns.keys else pd.Series()
+    return pd.Series([parsed(*cell) for cell in cells.items()], cells.index, dtype=object)
 
 
 def marks_table(marks: Marks, images: Sequence[Image]) -> pd.DataFrame:
@@ -63,7 +99,15 @@ def marks_table(marks: Marks, images: Sequence[Image]) -> pd.DataFrame:
             width=(regions["x1"] - regions["x0"]).astype("Int64"),
         )
         table = pd.concat([table, boxes], ignore_index=True)
-    return by_name(images, table)
+    named, details = by_name(images, table), marks.details.reindex(points.index).reset_index(drop=True)
+    named = named.reset_index(drop=True).join(details.drop(columns="outline").dropna(axis=1, how="all"))
+    for name in {"pre_z", "post_z"} & set(named):
+        named[name] += named["z"] - table["z"].to_numpy()
+    if len(outlines := details["outline"].dropna()):
+        named["outline"] = outlines.map(
+            lambda outline: " ".join(f"{at:.10g}" for at in outline.round(2).flat)
+        )
+    return named
 
 
 def write_marks(path: PathLike, marks: Marks, images: Sequence[Image]) -> None:

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.io.images import Image
+from synapse_detect.io.marks.entries import PARTNER_COLUMNS
 
 POINT_COLUMNS = {"image": "int64", "z": "int64", "y": "float64", "x": "float64", "is_synapse": "bool"}
-DETAIL_COLUMNS = ["type", "outline", "pre_z", "pre_y", "pre_x", "post_z", "post_y", "post_x"]
+DETAIL_COLUMNS = ["type", "outline", *PARTNER_COLUMNS]
 BOX_COLUMNS = ["y0", "x0", "y1", "x1"]
 REGION_COLUMNS = ["image", "z", *BOX_COLUMNS]
 
@@ -22,7 +23,8 @@ class Marks:
     Attributes:
         points: By id, the columns image, z, y, x, is_synapse; y and x are 0-based, whole at pixel centres.
         regions: Columns image, z, y0, x0, y1, x1; half-open boxes in which every synapse is marked.
-        details: By id, for the marks that have any: a type, an (n, 2) outline, and a point on either side.
+        details: By id, for the marks that have any: a type, an (n, 2) outline of y and x, and a point on
+            either side. A line is an outline that runs there and back.
         is_area_inferred: The user stated no regions, so they follow from the synapse marks.
         marking: What one mark stands for: profiles or synapses.
         marking_reason: Why that was assumed; empty if it was stated.
@@ -30,7 +32,7 @@ class Marks:
 
     points: pd.DataFrame
     regions: pd.DataFrame
-    details: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=DETAIL_COLUMNS))
+    details: pd.DataFrame = field(default_factory=lambda: tidy_details(pd.DataFrame()))
     is_area_inferred: bool = False
     marking: str = "profiles"
     marking_reason: str = "nothing else was said"
@@ -54,6 +56,15 @@ def tidy_points(points: pd.DataFrame) -> pd.DataFrame:
     """Typed and sorted, so that the order of rows never changes a result. Each point keeps its id."""
     names = list(POINT_COLUMNS)
     return points[names].astype(POINT_COLUMNS).sort_values(names).rename_axis("id")
+
+
+def tidy_details(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows that have any. Types that differ only in letter case take their most common spelling."""
+    details = table.reindex(columns=DETAIL_COLUMNS).astype({"type": object, "outline": object})
+    names = details["type"].replace("", np.nan).dropna().astype(str)
+    spellings = names.groupby(names.str.casefold()).transform(lambda same: same.mode()[0])
+    details["type"] = spellings.astype(object)
+    return details.astype(dict.fromkeys(PARTNER_COLUMNS, float)).dropna(how="all").rename_axis("id")
 
 
 def tidy_regions(boxes: Any) -> pd.DataFrame:

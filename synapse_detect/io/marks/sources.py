@@ -21,8 +21,9 @@ from synapse_detect.io.marks.image_lookup import ImageFinder, Target
 from synapse_detect.io.marks.marked_area import inferred_regions, marked_layers
 from synapse_detect.io.marks.marking import recognise_marking
 from synapse_detect.io.marks.meanings import with_meanings
+from synapse_detect.io.marks.outlined import split_outlined, with_outlines_joined
 from synapse_detect.io.marks.own_csv import marks_table
-from synapse_detect.io.marks.records import Marks, tidy_points, tidy_regions
+from synapse_detect.io.marks.records import Marks, tidy_details, tidy_points, tidy_regions
 from synapse_detect.io.marks.tables import read_array, read_table
 from synapse_detect.io.marks.units import place
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
@@ -60,7 +61,7 @@ def read_marks(source: Any, images: Sequence[Image], options: MarkOptions = DEFA
             tables.append(place(own, target, images[target.image_number], options))
         placed += [pd.concat(tables).sort_index()] if tables else []
     merged = _merge(pd.concat(placed, ignore_index=True), images, options)
-    if isinstance(source, Marks):  # Its ids and details do not pass through a table.
+    if isinstance(source, Marks):  # Its ids do not pass through a table.
         return replace(merged, points=tidy_points(source.points), details=source.details)
     return merged
 
@@ -112,10 +113,17 @@ def _unnamed_target(entries: Entries, path: Path | None, must_match: bool, finde
 def _merge(table: pd.DataFrame, images: Sequence[Image], options: MarkOptions) -> Marks:
     is_region = table["label"] == REGION
     place = ["image", "z", "y", "x"]
-    points = table[~is_region].drop_duplicates(place, keep="last").sort_values(place, ignore_index=True)
+    points, boxes = table[~is_region].astype({"z": int}), table[is_region]
+    clicks, drawn = split_outlined(points)
+    if len(clicks) and len(drawn):
+        stated = _regions(boxes[boxes["z"].notna()], clicks, images)
+        are_whole = recognise_marking(clicks, stated, images, options.marking)[0] == "synapses"
+        points = with_outlines_joined(points, images, are_whole)
+    # Where a point comes twice, the later label wins, and no detail is lost.
+    points = points.replace({"type": {"": None}}).groupby(place, as_index=False).last()
+    details = tidy_details(points[points["label"] == SYNAPSE])
     points = tidy_points(points.assign(is_synapse=points["label"] == SYNAPSE))
     synapses = points[points["is_synapse"]]
-    boxes = table[is_region]
     stated = _regions(boxes[boxes["z"].notna()], synapses, images)
     marking = recognise_marking(synapses, stated, images, options.marking)
     if not (is_region.any() or options.all_layers_marked):
@@ -123,7 +131,7 @@ def _merge(table: pd.DataFrame, images: Sequence[Image], options: MarkOptions) -
     else:
         layers = marked_layers(synapses, images, marking[0], options.all_layers_marked)
         regions, is_inferred = _regions(boxes, layers, images) if is_region.any() else layers, False
-    return Marks(points, regions, is_area_inferred=is_inferred, marking=marking[0], marking_reason=marking[1])
+    return Marks(points, regions, details, is_inferred, *marking)
 
 
 def _regions(boxes: pd.DataFrame, layers: pd.DataFrame, images: Sequence[Image]) -> pd.DataFrame:

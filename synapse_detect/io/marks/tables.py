@@ -102,7 +102,7 @@ def _read_fiji_results(columns: Columns) -> Entries:
         columns = replace(columns, cells=columns.cells.iloc[: -len(_FIJI_SUMMARY)])
     y_key, x_key = ("y", "x") if "x" in columns.keys else ("ym", "xm")
     table = columns.numbers(
-        y=y_key, x=x_key, area="area", z="slice", frame="frame", channel="ch", type="counter"
+        y=y_key, x=x_key, area="area", z="slice", frame="frame", channel="ch", counter="counter"
     )
     table[["z", "frame", "channel"]] -= 1
     # A stack that is no hyperstack calls its layers slices, even if its file calls them frames.

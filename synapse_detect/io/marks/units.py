@@ -9,11 +9,12 @@ from synapse_detect.errors import InputError
 from synapse_detect.geometry.coordinates import edge_to_px, px_to_edge
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.calibration import SAME_LENGTH_TOLERANCE
-from synapse_detect.io.marks.entries import REGION, Entries
+from synapse_detect.io.marks.entries import PARTNER_COLUMNS, REGION, Entries
 from synapse_detect.io.marks.image_lookup import Target
 from synapse_detect.io.options import MarkOptions
 
 _DEPTH_COLUMNS = {"C": "channel", "Z": "z", "T": "frame"}
+MOST_PARTNER_NM = 2000.0
 _NM_PER_UNIT = {"nm": 1.0, "um": 1e3}
 
 
@@ -21,7 +22,9 @@ def place(entries: Entries, target: Target, image: Image, options: MarkOptions) 
     """The rows in pixels, with z a layer of `image`; NaN only for a region that names no layer."""
     _check_same_image(entries, target, image, options)
     table = _in_pixels(entries, image, options)
-    table["z"] = _layers(entries, target, image)
+    stated_z, table["z"] = table["z"], _layers(entries, target, image)
+    if table[PARTNER_COLUMNS].notna().any(axis=None):
+        table[PARTNER_COLUMNS] = _partners(entries, table, stated_z, image)
     layers_left = target.first_layer + target.layer_count - table["z"].fillna(0)
     table["depth"] = np.minimum(table["depth"], layers_left)
     _check_within(entries, table, target, image)
@@ -52,7 +55,7 @@ def _in_pixels(entries: Entries, image: Image, options: MarkOptions) -> pd.DataF
         )
     units = "px" if entries.units == "px" else options.units or "px"
     table = entries.table.copy()
-    lengths = ["y", "x", "height", "width"]
+    factor, origin_px = 1.0, np.zeros(2)
     if units == "calibrated":
         calibration = image.volumes[0].calibration
         if calibration.imagej_unit_nm is None or calibration.pixel_width_nm is None:
@@ -61,12 +64,48 @@ def _in_pixels(entries: Entries, image: Image, options: MarkOptions) -> pd.DataF
                 "pass --mark-units px, nm or um"
             )
         # Fiji measured with the file's own scale, even if --pixel-size-nm corrects it.
-        table[lengths] *= calibration.imagej_unit_nm / calibration.pixel_width_nm
-        table[["y", "x"]] += np.array(calibration.imagej_origin_yx_px)
+        factor = calibration.imagej_unit_nm / calibration.pixel_width_nm
+        origin_px = np.array(calibration.imagej_origin_yx_px)
     elif units != "px":
-        table[lengths] *= _NM_PER_UNIT[units] / image.pixel_size_nm
-    table[["y", "x"]] = np.where(table[["is_edge"]], edge_to_px(table[["y", "x"]]), table[["y", "x"]])
-    return table
+        factor = _NM_PER_UNIT[units] / image.pixel_size_nm
+    origins_px = np.where(table[["is_edge"]], edge_to_px(origin_px), origin_px)
+    table[["height", "width"]] *= factor
+    for pair in (["y", "x"], ["pre_y", "pre_x"], ["post_y", "post_x"]):
+        table[pair] = table[pair] * factor + origins_px
+    outlines = [
+        part * factor + at if isinstance(part, np.ndarray) else None
+        for part, at in zip(table["outline"], origins_px, strict=True)
+    ]
+    return table.assign(outline=pd.Series(outlines, table.index, dtype=object))
+
+
+def _partners(entries: Entries, table: pd.DataFrame, stated_z: pd.Series, image: Image) -> np.ndarray:
+    """(m, 6) in the image's layers. Without a z they lie in their mark's, and one alone is mirrored in it."""
+    marks, sides = (
+        table[["z", "y", "x"]].to_numpy()[:, None],
+        table[PARTNER_COLUMNS].to_numpy().reshape(-1, 2, 3),
+    )
+    is_given = ~np.isnan(sides)
+
+    def refuse(is_bad: np.ndarray, problem: str) -> None:
+        entries.refuse(pd.Series(is_bad, table.index), problem)
+
+    refuse(
+        (is_given.any(2) & ~is_given[..., 1:].all(2)).any(1),
+        "has a partner without y or x; fill it in or clear it",
+    )
+    offsets = sides - marks
+    offsets[..., 0] = np.where(
+        is_given[..., 1], np.nan_to_num(sides[..., 0] - stated_z.fillna(0).to_numpy()[:, None]), np.nan
+    )
+    offsets = np.where(np.isnan(offsets), -offsets[:, ::-1], offsets)
+    voxel_nm = image.section_thickness_nm or 0, image.pixel_size_nm, image.pixel_size_nm
+    refuse(
+        (np.linalg.norm(offsets * voxel_nm, axis=2) > MOST_PARTNER_NM).any(1),
+        f"has a partner more than {MOST_PARTNER_NM / 1e3:g} µm away; check its position and its units",
+    )
+    refuse((offsets[:, 0] == offsets[:, 1]).all(1), "has both partners at one point; put one on either side")
+    return (marks + offsets).reshape(-1, 6)
 
 
 def _layers(entries: Entries, target: Target, image: Image) -> pd.Series:

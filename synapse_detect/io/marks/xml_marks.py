@@ -2,13 +2,23 @@
 
 from xml.etree.ElementTree import Element
 
+import numpy as np
 import pandas as pd
 from defusedxml import DefusedXmlException, ElementTree
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.images.calibration import length_nm
-from synapse_detect.io.marks.entries import Entries, entry_table, label_from_name
+from synapse_detect.io.marks.entries import (
+    BACKGROUND,
+    PARTNER_COLUMNS,
+    SYNAPSE,
+    Entries,
+    entry_table,
+    label_from_name,
+    type_from_name,
+)
 
+MOST_PAIR_NM, USUAL_PIXEL_NM = 600.0, 5.0
 _NODE_ATTRIBUTES = {"z": "z", "y": "y", "x": "x"}
 _BOX_SIZES = {name: name for name in ("depth", "height", "width")}
 _BOX_ATTRIBUTES = {"z": "topLeftZ", "y": "topLeftY", "x": "topLeftX", **_BOX_SIZES}
@@ -29,32 +39,73 @@ def read_xml(source: str, content: bytes) -> Entries:
 def _read_cell_counter(source: str, root: Element) -> Entries:
     """Every marker, with its type: whole pixels, and a 1-based Z that counts channels too."""
     markers = [
-        [float(kind.findtext("Type", ""))] + [float(marker.findtext(f"Marker{axis}", "")) for axis in "ZYX"]
+        [float(kind.findtext("Type", "")), kind.findtext("Name", "").strip()]
+        + [float(marker.findtext(f"Marker{axis}", "")) for axis in "ZYX"]
         for kind in root.iterfind("Marker_Data/Marker_Type")
         for marker in kind.iterfind("Marker")
     ]
-    table = pd.DataFrame(markers, columns=["type", "plane", "y", "x"])
+    table = pd.DataFrame(markers, columns=["counter", "type", "plane", "y", "x"])
+    # The plugin names each counter after its number until the user renames it.
+    table["type"] = table["type"].replace(r"(?i)^type \d+$", "", regex=True)
     title = root.findtext("Image_Properties/Image_Filename", "").strip().removeprefix("Counter Window - ")
     table = table.assign(plane=table["plane"] - 1, image=title, number=table.index + 1)
     return Entries(source, "marker", entry_table(table))
 
 
 def _read_nml(source: str, root: Element) -> Entries:
-    """webKnossos's nodes, linked or not, and boxes, in 0-based voxels of the full-resolution dataset."""
+    """webKnossos's nodes and boxes, in 0-based voxels of the full-resolution dataset. Groups are types."""
     # KNOSSOS, where the format began, counts from 1 unless it says otherwise.
     is_knossos = root.find("parameters/createdin") is not None
     first = 1 if is_knossos and root.find("parameters/nodes_0_based") is None else 0
-    rows = [
-        _row(node, _NODE_ATTRIBUTES, label_from_name(tree.get("name", ""), is_box=False), first)
-        for tree in root.iterfind("thing")
-        for node in tree.iterfind("nodes/node")
-    ] + [
+    scale = root.find("parameters/scale")
+    voxel_nm = [None if scale is None else length_nm(scale.get(at), scale.get("unit", "nm")) for at in "zyx"]
+    groups = {group.get("id"): group.get("name", "") for group in root.iterfind("groups//group")}
+    comments = {note.get("node"): note.get("content", "") for note in root.iterfind("comments/comment")}
+    trees = []
+    for tree in root.iterfind("thing"):
+        group = groups.get(tree.get("groupId"), "")
+        names = (label_from_name(name, is_box=False) for name in (tree.get("name", ""), group))
+        label = BACKGROUND if BACKGROUND in names else SYNAPSE
+        nodes = _pre_first(tree, comments)
+        trees.append(
+            [_row(node, _NODE_ATTRIBUTES, label, first) | {"type": type_from_name(group)} for node in nodes]
+        )
+    has_chains = any(len(rows) > 2 and rows[0]["label"] == SYNAPSE for rows in trees)
+    rows = [row for rows in trees for row in _paired(rows, voxel_nm, has_chains)] + [
         _row(box, _BOX_ATTRIBUTES, label_from_name(box.get("name", ""), is_box=True), first=0)
         for box in root.iterfind("parameters/userBoundingBox")
     ]
-    scale = root.find("parameters/scale")
-    size_nm = None if scale is None else length_nm(scale.get("x"), scale.get("unit", "nm"))
-    return Entries(source, "node or box", entry_table(pd.DataFrame(rows)), pixel_size_nm=size_nm)
+    return Entries(source, "node or box", entry_table(pd.DataFrame(rows)), pixel_size_nm=voxel_nm[2])
+
+
+def _pre_first(tree: Element, comments: dict[str | None, str]) -> list[Element]:
+    """By a comment that starts with pre or post, then by the direction of an edge, then as clicked."""
+    sources = {edge.get("source") for edge in tree.iterfind("edges/edge")}
+
+    def rank(node: Element) -> tuple[int, bool, int]:
+        said = (comments.get(node.get("id")) or node.get("comment", "")).strip().casefold()
+        return (
+            said.startswith("post") - said.startswith("pre"),
+            node.get("id") not in sources,
+            int(node.get("id", 0)),
+        )
+
+    return sorted(tree.iterfind("nodes/node"), key=rank)
+
+
+def _paired(rows: list[dict], voxel_nm: list[float | None], has_chains: bool) -> list[dict]:
+    """A tree of two nodes is one synapse between them.
+
+    Not so if they lie too far apart for that, or go from layer to layer as the longer trees of a file do.
+    """
+    if len(rows) != 2 or rows[0]["label"] != SYNAPSE:
+        return rows
+    pre, post = (np.array([row[axis] for axis in "zyx"]) for row in rows)
+    apart_nm = np.linalg.norm((pre - post) * [side_nm or USUAL_PIXEL_NM for side_nm in voxel_nm])
+    if apart_nm > MOST_PAIR_NM or (has_chains and pre[0] != post[0]) or (pre == post).all():
+        return rows
+    z, y, x = (pre + post) / 2
+    return [rows[0] | {"z": z // 1, "y": y, "x": x} | dict(zip(PARTNER_COLUMNS, [*pre, *post], strict=True))]
 
 
 def _row(element: Element, attributes: dict[str, str], label: str, first: int) -> dict[str, float | str]:
