@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree, Voronoi
 
 PIXEL_SIZE_NM = 9.0
@@ -9,6 +10,7 @@ CELL_PX = 70
 SYNAPSE_SPACING_PX = 75
 CYTOPLASM, ORGANELLE, MEMBRANE, DENSITY = 180, 120, 95, 40
 CELLS_PER_UM3, WHOLE_SPACING_NM, DENSITY_RADIUS_NM = 6, 800, 170
+DISC_CELLS, DISC_CELL_NM, DISC_RADII_NM = (2, 4, 4), 1000, (120, 170, 230, 300)
 
 
 def synthetic_tissue(
@@ -89,3 +91,38 @@ def synthetic_volume(
     stack = [cv2.GaussianBlur(layer, (0, 0), 0.6) for layer in random.normal(greys, 18).reshape(shape)]
     marks = (centres / voxel_nm - 0.5).round().clip(0, shape - 1)
     return np.clip(stack, 0, 255).astype(np.uint8), marks
+
+
+def synthetic_discs(
+    seed: int = 0, pixel_size_nm: float = 24.0, section_thickness_nm: float = 40.0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Flat synapses of known size at every tilt, each in a membrane, with grains on its presynaptic side.
+
+    Gives (layers, height, width) uint8, their (n, 3) z, y, x, and (n, 3) nanometres: each one's radius, as a
+    vector towards the presynaptic side.
+    """
+    random, voxel_nm = np.random.default_rng(seed), np.array([section_thickness_nm, *[pixel_size_nm] * 2])
+    cell = (DISC_CELL_NM / voxel_nm).round().astype(int)
+    offsets_nm = (np.moveaxis(np.indices(cell), 0, 3) - cell // 2) * voxel_nm
+    # The other membranes lie where smooth noise changes its sign.
+    noise = gaussian_filter(random.normal(size=cell * DISC_CELLS), 90 / voxel_nm)
+    to_wall_nm = noise / np.linalg.norm(np.gradient(noise, *voxel_nm), axis=0)
+    greys = np.exp(-0.5 * (to_wall_nm / 15) ** 2) * (CYTOPLASM - MEMBRANE)
+    cells, vectors_nm = list(np.ndindex(DISC_CELLS)), []
+    for number, at in enumerate(cells):
+        tilt, turn = number % 8 / 7 * np.pi / 2, random.uniform(0, 2 * np.pi)
+        normal = np.array([np.cos(tilt), np.sin(tilt) * np.cos(turn), np.sin(tilt) * np.sin(turn)])
+        radius_nm, darkness = DISC_RADII_NM[number // 8], 0
+        for through_section in (-1 / 3, 0, 1 / 3):
+            places_nm = offsets_nm + voxel_nm * (through_section, 0, 0)
+            across_nm = places_nm @ normal
+            is_dense = np.square(places_nm).sum(3) - across_nm**2 < radius_nm**2
+            wall = np.exp(-0.5 * (across_nm / np.where(is_dense, 22, 10)) ** 2)
+            grains = is_dense & (across_nm > 60) & (across_nm < 220) & (random.random(cell) < 0.3)
+            darkness += (wall * (CYTOPLASM - np.where(is_dense, DENSITY, MEMBRANE)) + grains * 60) / 3
+        own = tuple(map(slice, at * cell, (at + np.ones(3, int)) * cell))
+        is_near = (np.abs(across_nm - 30) < 170) & (np.linalg.norm(offsets_nm, axis=3) < radius_nm + 150)
+        greys[own] = CYTOPLASM - np.maximum(darkness, greys[own] * ~is_near)
+        vectors_nm.append(radius_nm * normal)
+    stack = [cv2.GaussianBlur(layer, (0, 0), 0.7) for layer in random.normal(greys, 18)]
+    return np.clip(stack, 0, 255).astype(np.uint8), cells * cell + cell // 2, np.array(vectors_nm)

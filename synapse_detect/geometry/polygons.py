@@ -4,6 +4,8 @@ import cv2
 import numpy as np
 
 FINE_BITS = 3
+# Of a path's length. A half circle's ends lie 0.64 of it apart.
+CLOSED_WITHIN = 0.35
 
 
 def enclosed_area(outlines: np.ndarray) -> np.ndarray:
@@ -14,6 +16,12 @@ def enclosed_area(outlines: np.ndarray) -> np.ndarray:
 
 def there_and_back(line: np.ndarray) -> np.ndarray:
     return np.concatenate([line, line[-2:0:-1]])
+
+
+def as_drawn(path: np.ndarray) -> np.ndarray:
+    """A path that comes back towards its start encloses an area. Any other is a line."""
+    length = np.linalg.norm(np.diff(path, axis=0), axis=1).sum()
+    return path if np.linalg.norm(path[-1] - path[0]) < CLOSED_WITHIN * length else there_and_back(path)
 
 
 def drawn_length(outline: np.ndarray) -> float:

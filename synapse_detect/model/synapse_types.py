@@ -18,8 +18,6 @@ PLAIN_PX, PLAIN_BINNING = 40, 4
 REGULARISATION_PER_MARK, COMPONENTS = 3.0, 16
 # Few marks leave the held-out scores loose, so their spread is taken for at least this share of their gap.
 LEAST_SPREAD = 0.3
-# With the full odds of its rarity a rare type is drowned. With none, it is given many times too often.
-PRIOR_WEIGHT = 0.5
 
 
 def type_features(facing_pre: Clefts, trunk: Trunk | None) -> Tensor:
@@ -95,7 +93,6 @@ def _one_against_the_rest(standard: Tensor, is_member: Tensor, folds: Tensor) ->
     high, low = scores[is_member], scores[~is_member]
     gap = (high.mean() - low.mean()).clamp(min=1e-3 * float(scores.std()) + 1e-9)
     gain = gap / ((high.var() + low.var()) / 2).clamp(min=(LEAST_SPREAD * gap) ** 2)
-    line[-1] -= (high.mean() + low.mean()) / 2
-    line *= gain
-    line[-1] += PRIOR_WEIGHT * is_member.float().mean().logit()
-    return line
+    # As many are given the type as have it. Equal error rates would count a rare one several times over.
+    line[-1] -= scores.sort().values[len(low) - 1 : len(low) + 1].mean()
+    return line * gain

@@ -13,7 +13,7 @@ from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks, read_marks, write_marks
 from synapse_detect.io.marks.marked_area import inferred_regions
 from synapse_detect.io.marks.marking import recognise_marking
-from synapse_detect.io.marks.records import tidy_points, tidy_regions
+from synapse_detect.io.marks.records import tidy_details, tidy_points, tidy_regions
 from synapse_detect.io.options import MarkOptions
 from synapse_detect.model import Origin
 from synapse_detect.review.places import Place
@@ -52,6 +52,7 @@ class History:
         points: pd.DataFrame | None = None,
         regions: pd.DataFrame | None = None,
         removed: tuple[Origin, ...] | None = None,
+        details: pd.DataFrame | None = None,
     ) -> None:
         """One step that can be undone. Nothing changes unless it could be saved.
 
@@ -66,7 +67,9 @@ class History:
         stated = tidy_regions([] if is_inferred else regions)
         marking = recognise_marking(synapses, stated, self.images, self.marking)
         regions = inferred_regions(synapses, self.images, marking[0]) if is_inferred else stated
-        details = before.marks.details.filter(points.index, axis=0)
+        details = tidy_details(
+            (before.marks.details if details is None else details).filter(synapses.index, axis=0)
+        )
         marks = Marks(points, regions, details, is_inferred, *marking)
         self._save(Notes(marks, before.removed if removed is None else removed))
         self._steps.append((before, place))

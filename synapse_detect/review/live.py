@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 
 from synapse_detect.config import Settings
-from synapse_detect.detection.candidates import accepted, scored
+from synapse_detect.detection.candidates import OUTLINE_STEP_NM, accepted, scored
 from synapse_detect.detection.profiles import detections_table, select_layers, whole_layers
+from synapse_detect.detection.sizes import cut_sheets
 from synapse_detect.detector import Detector
 from synapse_detect.geometry.blocks import Block, grid
 from synapse_detect.geometry.coordinates import in_span, px_to_edge
@@ -79,10 +80,22 @@ class LiveDetections:
         parts = np.split(scored(model, self._candidates, self._vectors)[0], ends[:-1])
         layers = [layer._replace(candidates=part) for layer, part in zip(self._layers, parts, strict=True)]
         layers = list(select_layers(model, self.images, layers))
-        table = detections_table(
-            model, self.images, layers, [accepted(layer.candidates, 0) for layer in layers]
-        )
+        parts = [accepted(layer.candidates, 0) for layer in layers]
+        self._latest = model, layers, parts
+        table = detections_table(model, self.images, layers, parts)
         return by_number(self.images, table[[*DETECTION_COLUMNS, "id"]])
+
+    def details(self, ids: pd.Series) -> pd.DataFrame:
+        """The places and measurements of some of the latest `detections`. A sheet is cut at its centre."""
+        model, layers, parts = self._latest
+        parts = [part[np.isin(part["id"], ids)] for part in parts]
+        for part in parts if model.settings.is_whole else ():
+            cut_nm = cut_sheets(part["outline"] * OUTLINE_STEP_NM, -part["below_nm"], 0)
+            part["outline"][..., 1:] = (cut_nm / OUTLINE_STEP_NM).round().clip(-127, 127)
+        table = detections_table(model, self.images, layers, parts, with_outlines=True)
+        for name in ("pre_z", "post_z"):
+            table[name] = (table[name] + table["layer"] - table["z"]).astype(float)
+        return by_number(self.images, table)
 
     def vector(self, candidate_id: int) -> torch.Tensor:
         return self._vectors[int(self._candidates["id"].searchsorted(candidate_id))]

@@ -16,19 +16,24 @@ from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Frames, home_block
 from synapse_detect.geometry.coordinates import corner_nm_to_px, in_image, in_span
+from synapse_detect.geometry.polygons import as_drawn
 from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
 from synapse_detect.io.files import PathLike, check_output, write_table
-from synapse_detect.io.images import Image, open_images
-from synapse_detect.io.marks import Marks, read_points_table
+from synapse_detect.io.images import open_images
+from synapse_detect.io.marks import Marks
+from synapse_detect.io.marks.entries import PARTNER_COLUMNS
 from synapse_detect.io.marks.marked_area import area_um2, inferred_regions
 from synapse_detect.io.marks.records import BOX_COLUMNS, by_name
+from synapse_detect.io.marks.units import MOST_PARTNER_NM
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
 from synapse_detect.io.replacing import replacing
-from synapse_detect.io.run_record import record_beside, whole_table
+from synapse_detect.io.run_record import record_beside
 from synapse_detect.kernels.devices import choose_device
 from synapse_detect.model import Neighbour, Origin
 from synapse_detect.progress import Progress, silent
 from synapse_detect.review.corrections import Corrector, comes_from
+from synapse_detect.review.details import shown_details, sides_of
+from synapse_detect.review.given import read_detections
 from synapse_detect.review.history import History, Notes
 from synapse_detect.review.live import DETECTION_COLUMNS, LiveDetections, blocks_around, in_blocks
 from synapse_detect.review.order import informative_first
@@ -105,7 +110,7 @@ class Review:
         mark_options = mark_options.or_marking(marking or self.settings.marking)
         self._history = History(self.path, self.images, [] if marks is None else marks, mark_options)
         self.was_resumed = self._history.was_resumed
-        self._given = _read_detections(detections, self.images)
+        self._given = read_detections(detections, self.images)
         self._engine = _Engine(Corrector(model, self.images) if model else None)
         self.threshold = model.threshold if model else float(self._given["score"].to_numpy().min(initial=0.5))
         if not model and record:
@@ -202,12 +207,69 @@ class Review:
 
         So an inferred area that would grow is kept as it is, and counts as stated from then on.
         """
-        points, regions = self._points_with(place, True), self.marks.regions
+        self._accept(self._points_with(place, True), place)
+
+    def _accept(self, points: pd.DataFrame, place: Place, details: pd.DataFrame | None = None) -> None:
+        regions = self.marks.regions
         if self.marks.is_area_inferred:
             after = inferred_regions(points[points["is_synapse"]], self.images, self.marks.marking)
             if area_um2(after, self.images) <= area_um2(regions, self.images):
                 regions = None
-        self._history.change(place, points, regions)
+        self._history.change(place, points, regions, details=details)
+
+    def set_type(self, place: Place, name: str | None) -> None:
+        """Give the synapse at `place` a type, or none. Like the next three, it accepts a detection."""
+        self._set_details(place, {"type": (name or "").strip()})
+
+    def set_outline(self, place: Place, points_yx: Any) -> None:
+        """(n, 2) points around the dense stain. If they end far from their start, they are a line."""
+        path = np.array(points_yx, float).reshape(-1, 2)
+        if len(path) < 2 or not np.isfinite(path).all() or not np.ptp(path, axis=0).any():
+            raise InputError("an outline needs two or more points; drag around the synapse, or along it")
+        self._set_details(place, {"outline": as_drawn(path)})
+
+    def set_direction(self, place: Place, pre: Place, post: Place) -> None:
+        """A point in the presynaptic neurite, and one in the postsynaptic."""
+        size_nm = self.images[place.image].pixel_size_nm
+        if (
+            pre == post
+            or max(math.dist(side[2:], place[2:]) for side in (pre, post)) * size_nm > MOST_PARTNER_NM / 2
+        ):
+            raise InputError(
+                "a direction needs two points beside the synapse; drag across it, from pre to post"
+            )
+        self._set_details(place, dict(zip(PARTNER_COLUMNS, [*pre[1:], *post[1:]], strict=True)))
+
+    def flip_direction(self, place: Place) -> None:
+        shown = self.details_at(place)
+        if shown is None or np.isnan(sides := sides_of(shown)[0]).any():
+            raise InputError("there is no direction here to flip; draw one across the synapse")
+        self._set_details(place, dict(zip(PARTNER_COLUMNS, sides[::-1].ravel(), strict=True)))
+
+    def details(self) -> pd.DataFrame:
+        """Of the synapse marks and the shown detections: type, outline and partners. The user's own win."""
+        found, live = self.shown(), self._engine.candidates
+        measured = live.details(found["id"].dropna()) if live else found[:0]
+        found = pd.concat([found[found["id"].isna()], measured])
+        return shown_details(self.images, self.marks, found, self._reach_nm, self.is_whole)
+
+    def details_at(self, place: Place) -> pd.Series | None:
+        return self._nearest(place, self.details(), self._reach_nm)
+
+    @property
+    def type_names(self) -> list[str]:
+        """Those of the marks and of the model."""
+        known = self._engine.corrector.trained.model.type_names if self._engine.corrector else []
+        return sorted({*known, *self.marks.details["type"].dropna()})
+
+    def _set_details(self, place: Place, values: dict[str, Any]) -> None:
+        mark, points = self._nearest(place, self.marks.synapses, self._reach_nm), self.marks.points
+        if mark is None:
+            points = self._points_with(self.detection_near(place) or place, True)
+        own = points.index[-1] if mark is None else mark.name
+        rows = self.marks.details.to_dict("index")
+        rows[own] = rows.get(own, {}) | values
+        self._accept(points, place, pd.DataFrame(list(rows.values()), index=list(rows)))
 
     def reject(self, place: Place) -> None:
         self._history.change(place, self._points_with(place, False))
@@ -392,7 +454,9 @@ class Review:
             raise InputError(f"z, y, x = {place.z}, {place.y:.0f}, {place.x:.0f} lies outside the image")
         points = self.marks.points
         others = points[~nearest(self.images, points, place.table(), self._same_nm, self.is_whole).is_found]
-        new_id = points.index.to_numpy().max(initial=0) + 1
+        replaced = self.marks.synapses.index.difference(others.index)
+        # A mark that is only moved keeps its id, and so its details.
+        new_id = replaced[0] if is_synapse and len(replaced) else points.index.to_numpy().max(initial=0) + 1
         return pd.concat([others, place.table().assign(is_synapse=is_synapse).set_axis([new_id])])
 
 
@@ -406,24 +470,3 @@ def _has_point(points: pd.DataFrame, layer: Place) -> bool:
 
 def _with_row(table: pd.DataFrame, row: Sequence[Any]) -> pd.DataFrame:
     return pd.concat([table, pd.DataFrame([row], columns=table.columns)])
-
-
-def _read_detections(path: PathLike | None, images: Sequence[Image]) -> pd.DataFrame:
-    """Those that lie in `images`. A run may have covered many more."""
-    if path is None:
-        return pd.DataFrame(columns=list(DETECTION_COLUMNS)).astype(DETECTION_COLUMNS)
-    table = read_points_table(whole_table(Path(path)), between_layers=True)
-    table["z"] = table["z"].round()
-    if "score" not in table:
-        raise InputError(f"{path}: has no score column; give the output of detect, or pass it as --marks")
-    found = by_number(images, table)
-    found = found[found["image"] >= 0].astype(DETECTION_COLUMNS)
-    if found.empty and not table.empty:
-        raise InputError(
-            f"{path}: names {table['image'][0]!r} but not {images[0].name!r}; "
-            "give the images that detect was given"
-        )
-    shapes = np.array([image.shape for image in images])[found["image"]]
-    if not in_image(found[["z", "y", "x"]].to_numpy(), shapes).all():
-        raise InputError(f"{path}: has detections outside the image; give the images that detect was given")
-    return found

@@ -21,24 +21,24 @@ from synapse_detect.stages.clefts import (
 
 VERTICES = 24
 # Across the ridge and along it.
-SIDE_BLUR_NM, END_BLUR_NM, WIDE_BLUR_NM = (6.0, 17.0), (16.0, 12.5), 40.0
-PEAK_SIGMA_NM, MIDLINE_BLUR_NM, TAPER_NM = 50.0, 10.0, 15.0
+SIDE_BLUR_NM, END_BLUR_NM, WIDE_BLUR_NM = (6.0, 17.0), (16.0, 16.0), 40.0
+PEAK_SIGMA_NM, MIDLINE_BLUR_NM, TAPER_NM = 50.0, 6.0, 12.0
 SIDE_SOFTNESS_NM, END_SOFTNESS_NM = 2.0, 3.0
 
 
 class Tracing(NamedTuple):
     """Where an outline is drawn. Darkness counts standard deviations; the user's outlines adjust these."""
 
-    side_share: float = 0.58
+    side_share: float = 0.5
     """Of the peak's darkness. With the floor added, it is the darkness at the ribbon's sides."""
-    side_floor: float = 0.12
-    rise_per_100_nm: float = 0.42
+    side_floor: float = 0.16
+    rise_per_100_nm: float = 0.55
     """How much darker it must be away from the ridge."""
-    sharpening: float = 0.27
+    sharpening: float = 0.25
     end_share: float = 0.6
-    end_floor: float = 0.3
-    side_margin_nm: float = 2.5
-    end_margin_nm: float = 11.0
+    end_floor: float = 0.35
+    side_margin_nm: float = 1.0
+    end_margin_nm: float = 13.0
 
 
 class Ribbons(NamedTuple):

@@ -21,6 +21,10 @@ from synapse_detect.stages.clefts import (
 CORE_SIGMA_NM = 60.0
 # A cross-section is the synapse's while it has this much of the pattern at the centre.
 LEAST_LIKENESS, LIKENESS_SPREAD = 0.76, 0.4
+# More is needed where the plain membrane at the cuts' ends looks much the same.
+OUTER_PX, ABOVE_SURROUNDINGS, MOST_NEEDED = 7, 0.62, 0.92
+# Of the median. A longer ray has run off along a membrane.
+LONGEST_RAY = 1.6
 SOFTNESS_NM, MARGIN_NM = 5.0, 11.0
 # A pattern fainter than this is noise.
 LEAST_ENERGY = 0.5
@@ -47,9 +51,12 @@ def radii_nm(ridges: Ridges, usual_core: Tensor | None) -> Tensor:
     pattern = pattern - pattern.mean(1, keepdim=True)
     pattern = pattern / pattern.square().sum(1, keepdim=True).clamp(min=LEAST_ENERGY)
     likeness = (ridges.darkness * pattern[:, None, :, None]).sum(2)
-    evidence = ((likeness - LEAST_LIKENESS) / LIKENESS_SPREAD).tanh()
+    around = torch.cat([likeness[..., :OUTER_PX], likeness[..., -OUTER_PX:]], 2).flatten(1).quantile(0.5, 1)
+    needed = (around + ABOVE_SURROUNDINGS * (1 - around)).clamp(LEAST_LIKENESS, MOST_NEEDED)
+    evidence = ((likeness - needed[:, None, None]) / LIKENESS_SPREAD).tanh()
     outwards = torch.stack([evidence[..., MIDDLE + 1 :], evidence[..., :MIDDLE].flip(2)], 1)
-    return reach_nm(outwards, ALONG_NM, SOFTNESS_NM) + MARGIN_NM
+    radii = reach_nm(outwards, ALONG_NM, SOFTNESS_NM) + MARGIN_NM
+    return radii.minimum(LONGEST_RAY * radii.flatten(1).quantile(0.5, 1)[:, None, None])
 
 
 def sheets(clefts: Clefts, ridges: Ridges, radii_nm: Tensor) -> Sheets:

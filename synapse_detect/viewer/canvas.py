@@ -11,6 +11,7 @@ from synapse_detect.geometry.boxes import outline
 from synapse_detect.geometry.coordinates import edge_to_px
 from synapse_detect.io.marks.records import BOX_COLUMNS
 from synapse_detect.review import Place, Review
+from synapse_detect.review.details import sides_of
 from synapse_detect.viewer.pyramid import Pyramid
 
 CLOSE_UP_NM = 2500
@@ -25,6 +26,13 @@ POINT_STYLES: dict[str, dict[str, Any]] = {
     "current": {**RING, "size": 520, "border_color": "magenta", "symbol": "square", "border_width": 0.035},
 }
 """Sizes are in nanometres."""
+LINE_STYLES = {
+    "fully marked": ("lime", "line", 2),
+    "outlines": ("orange", "line", 1.5),
+    "pre to post": ("cyan", "arrow", 2.5),
+}
+"""A colour, a style, and a width on the screen."""
+NO_LINES = np.empty((0, 2, 2))
 STAGE_COLOURS = ("violet", "cyan", "springgreen", "orange", "white")
 
 
@@ -89,6 +97,7 @@ class Canvas:
             "current": current.table() if current else marks.points[:0],
         }
         self.draw_regions()
+        self.draw_details()
         for name, table in tables.items():
             self._draw_points(
                 name, self._on_show(table, self._depth_nm)[["y", "x"]].to_numpy(), POINT_STYLES[name]
@@ -104,12 +113,28 @@ class Canvas:
         regions = edge_to_px(self._on_show(self.review.marks.regions)[BOX_COLUMNS].to_numpy())
         drawn = np.sort(np.reshape(being_drawn, (-1, 2, 2)), axis=1).reshape(-1, 4)
         lines = np.concatenate([outline(regions), outline(drawn)])
-        if not self._has("fully marked"):
-            self.layers["fully marked"] = self.viewer.add_vectors(
-                ndim=2, name="fully marked", edge_color="lime", vector_style="line", **self._placing(2)
+        self._draw_lines("fully marked", lines)
+
+    def draw_details(self) -> None:
+        """Outlines in their own layer, and arrows from the presynaptic side to the postsynaptic."""
+        details = self.review.details()
+        outlines = self._on_show(details)["outline"].dropna()
+        self._draw_lines("outlines", np.concatenate([NO_LINES, *map(_sides, outlines)]))
+        arrows = sides_of(self._on_show(details, self._depth_nm))[..., 1:]
+        self._draw_lines("pre to post", arrows[~np.isnan(arrows).any((1, 2))])
+
+    def draw_path(self, points_yx: list[tuple[float, float]]) -> None:
+        """What the user is drawing."""
+        self._draw_lines("outlines", _sides(np.array(points_yx))[:-1])
+
+    def _draw_lines(self, name: str, lines: np.ndarray) -> None:
+        if not self._has(name):
+            colour, style, _ = LINE_STYLES[name]
+            self.layers[name] = self.viewer.add_vectors(
+                ndim=2, name=name, edge_color=colour, vector_style=style, **self._placing(2)
             )
             self._keep_outlines_thin()
-        self.layers["fully marked"].data = np.stack([lines[:, 0], lines[:, 1] - lines[:, 0]], 1)
+        self.layers[name].data = np.stack([lines[:, 0], lines[:, 1] - lines[:, 0]], 1)
 
     def draw_stages(self, points: Mapping[str, np.ndarray]) -> None:
         """Later stages get larger rings. Without points, the layers go."""
@@ -154,8 +179,8 @@ class Canvas:
         layer.editable = False
 
     def _keep_outlines_thin(self) -> None:
-        if self._has("fully marked"):
-            self.layers["fully marked"].edge_width = 2 / (self.camera.zoom * self._scale_nm[1])
+        for name in filter(self._has, LINE_STYLES):
+            self.layers[name].edge_width = LINE_STYLES[name][2] / (self.camera.zoom * self._scale_nm[1])
 
     @property
     def _scale_nm(self) -> tuple[float, float, float]:
@@ -182,3 +207,7 @@ class Canvas:
             if self._has(name):
                 self.viewer.layers.remove(self.layers[name])
             del self.layers[name]
+
+
+def _sides(outline_yx: np.ndarray) -> np.ndarray:
+    return np.stack([outline_yx, np.roll(outline_yx, -1, 0)], 1)

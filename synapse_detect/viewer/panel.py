@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import napari
+import numpy as np
+import pandas as pd
 from qtpy.QtCore import QSignalBlocker, Qt, QTimer
-from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import (
     QApplication,
+    QButtonGroup,
     QComboBox,
     QFileDialog,
     QLabel,
@@ -22,11 +24,12 @@ from qtpy.QtWidgets import (
 )
 
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.polygons import drawn_length
 from synapse_detect.model import Origin
 from synapse_detect.progress import Progress
 from synapse_detect.review import Place, Review
 from synapse_detect.viewer.canvas import Canvas
-from synapse_detect.viewer.widgets import Background, Gallery, Message, Text, button, row
+from synapse_detect.viewer.widgets import Background, Gallery, Message, Text, TypeKeys, button, row, shortcut
 
 POLL_MS = 100
 CLICK_SLACK_PX = 4
@@ -37,7 +40,10 @@ TOOL_HINTS = {
     "Synapse": "Click the middle of each synapse. Right-click erases.",
     "Not one": "Click what only looks like a synapse. Right-click erases.",
     "Region": "Drag a box in which you mark all. Right-click erases.",
+    "Outline": "Drag around a synapse's dense stain, or along it.",
+    "Direction": "Drag across a synapse, from the presynaptic side to the postsynaptic.",
 }
+DRAGGING_TOOLS = ("Region", "Outline", "Direction")
 
 
 def action(method: Callable[..., None]) -> Callable[..., None]:
@@ -85,7 +91,9 @@ class Panel(QWidget):
         self.chooser.addItems([image.name for image in self.review.images])
         self.chooser.activated.connect(lambda number: self.show_image(number))
         self.tools = {name: QRadioButton(name) for name in TOOL_HINTS}
+        one_tool = QButtonGroup(self)
         for tool in self.tools.values():
+            one_tool.addButton(tool)
             tool.clicked.connect(lambda: self.refresh())
         self.slider = QSlider(Qt.Orientation.Horizontal)
         self.slider.setRange(0, SLIDER_STEPS)
@@ -107,19 +115,18 @@ class Panel(QWidget):
             "Reject": ("N", lambda: self.decide(self.review.reject)),
             "Undo": ("U", self.undo),
         }
-        for name, (key, method) in keys.items():
+        for name, (key, method) in (keys | {"Flip": ("F", self.flip)}).items():
             self.buttons[name] = button(f"{name} ({key})", method)
-            shortcut = QShortcut(QKeySequence(key), self)
-            shortcut.setAutoRepeat(False)
-            shortcut.setContext(Qt.ShortcutContext.ApplicationShortcut)  # The panel may be floating.
-            shortcut.activated.connect(self.buttons[name].click)
+            shortcut(self, key, self.buttons[name].click)
+        self.types = TypeKeys(self.review.type_names, self.set_type)
 
         layout = QVBoxLayout(self)
         layout.setSpacing(4)
         for widget in (
             self.chooser,
             QLabel("<b>1. Mark</b>"),
-            row(*self.tools.values()),
+            row(*list(self.tools.values())[:3]),
+            row(*list(self.tools.values())[3:]),
             self.hint,
             self.marked,
             QLabel("<b>2. Train and detect</b>"),
@@ -129,6 +136,7 @@ class Panel(QWidget):
             self.count,
             QLabel("<b>3. Proofread</b>"),
             row(*(self.buttons[name] for name in keys)),
+            row(self.types, self.buttons["Flip"]),
             self.message,
             self.question,
             self.gallery,
@@ -160,6 +168,7 @@ class Panel(QWidget):
                 "Next": len(review.detections) > 0,
                 "Accept": self.current is not None,
                 "Reject": self.current is not None,
+                "Flip": self.current is not None,
             }.items():
                 self.buttons[name].setEnabled(is_usable)
             self.slider.setEnabled(len(review.detections) > 0)
@@ -179,9 +188,15 @@ class Panel(QWidget):
         neighbours = review.explain(current) if current and review.has_model else []
         self.gallery.show_neighbours(neighbours)
         score = review.score_at(current) if current else None
+        details = review.details_at(current) if current else None
         self.question.setText(
             ("Is the pink box on a synapse?" if current else "")
             + (f" Score {score:.2f}." if score is not None else "")
+            + (
+                _described(details, review.images[current.image].pixel_size_nm)
+                if current and details is not None
+                else ""
+            )
             + ("\nThe nearest training examples, with their distances:" if neighbours else "")
         )
 
@@ -235,6 +250,17 @@ class Panel(QWidget):
         record(self.current)
         self._ask(self.review.next())
 
+    @action
+    def set_type(self, name: str | None) -> None:
+        if self.current is None:
+            raise InputError("select a synapse first, then press its type's key")
+        self.review.set_type(self.current, name)
+
+    @action
+    def flip(self) -> None:
+        assert self.current is not None
+        self.review.flip_direction(self.current)
+
     def _ask(self, place: Place | None) -> None:
         self.current = place
         if place is None:
@@ -277,35 +303,49 @@ class Panel(QWidget):
     @action
     def click(self, place: Place, is_left: bool) -> None:
         if self.tool == "Select":
-            self.current = self.review.detection_near(place)
+            near = self.review.details_at(place)  # A mark may have no detection.
+            self.current = self.review.detection_near(place) or (None if near is None else Place.of(near))
+        elif self.tool in ("Outline", "Direction"):
+            return
         elif not is_left:
             (self.review.erase_region if self.tool == "Region" else self.review.erase)(place)
         elif self.tool != "Region":
             self.review.mark(place, self.tool == "Synapse")
 
     @action
-    def add_region(self, corner: Place, opposite: Place) -> None:
-        self.review.add_region(corner, opposite.y, opposite.x)
+    def finish_drag(self, path: list[Place]) -> None:
+        points_yx = np.array([place[2:] for place in path])
+        y, x = ((points_yx.min(0) + points_yx.max(0)) / 2).round(1).tolist()
+        middle = path[0]._replace(y=y, x=x)
+        if self.tool == "Region":
+            self.review.add_region(path[0], *points_yx[-1])
+        elif self.tool == "Outline":
+            self.review.set_outline(middle, points_yx)
+        else:
+            self.review.set_direction(middle, path[0], path[-1])
 
     def _on_press(self, viewer: napari.Viewer, event: Any) -> Iterator[None]:
         """napari resumes this at each move of the mouse, and last at its release."""
         if not self.isVisible() or viewer.dims.ndisplay != 2:
             return
-        start, start_px = self.canvas.place_at(event.position), event.pos
+        path, start_px = [self.canvas.place_at(event.position)], event.pos
         is_left, is_drag = event.button == LEFT_BUTTON, False
-        is_drawing, could_pan = is_left and self.tool == "Region", self.canvas.camera.mouse_pan
+        is_drawing, could_pan = is_left and self.tool in DRAGGING_TOOLS, self.canvas.camera.mouse_pan
         self.canvas.camera.mouse_pan = could_pan and not is_drawing
         yield
         while event.type == "mouse_move":
             is_drag |= math.dist(event.pos, start_px) > CLICK_SLACK_PX
-            if is_drawing:
-                self.canvas.draw_regions((*start[2:], *self.canvas.place_at(event.position)[2:]))
+            path = [*(path if self.tool == "Outline" else path[:1]), self.canvas.place_at(event.position)]
+            if is_drawing and self.tool == "Region":
+                self.canvas.draw_regions((*path[0][2:], *path[-1][2:]))
+            elif is_drawing:
+                self.canvas.draw_path([place[2:] for place in path])
             yield
         self.canvas.camera.mouse_pan = could_pan
         if not is_drag:
-            self.click(start, is_left)
+            self.click(path[0], is_left)
         elif is_drawing:
-            self.add_region(start, self.canvas.place_at(event.position))
+            self.finish_drag([*path, self.canvas.place_at(event.position)])
 
     def _let_go(self) -> None:
         """The user may close the panel and keep the viewer."""
@@ -332,3 +372,9 @@ class Panel(QWidget):
         if problem := self.canvas.pyramid.problem:
             self.canvas.pyramid.problem = ""
             self.message.say(problem, is_error=True)
+
+
+def _described(details: pd.Series, pixel_size_nm: float) -> str:
+    kind = f" Type: {details['type']}." if isinstance(details["type"], str) else ""
+    has_outline = isinstance(details["outline"], np.ndarray)
+    return kind + (f" {drawn_length(details['outline']) * pixel_size_nm:.0f} nm long." if has_outline else "")

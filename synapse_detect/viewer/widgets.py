@@ -7,8 +7,17 @@ from functools import partial
 from typing import Any
 
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QImage, QPixmap
-from qtpy.QtWidgets import QGridLayout, QHBoxLayout, QLabel, QProgressBar, QPushButton, QSizePolicy, QWidget
+from qtpy.QtGui import QImage, QKeySequence, QPixmap, QShortcut
+from qtpy.QtWidgets import (
+    QGridLayout,
+    QHBoxLayout,
+    QLabel,
+    QLineEdit,
+    QProgressBar,
+    QPushButton,
+    QSizePolicy,
+    QWidget,
+)
 
 from synapse_detect.errors import InputError
 from synapse_detect.model import Neighbour, Origin
@@ -44,6 +53,34 @@ def row(*widgets: QWidget, within: QWidget | None = None) -> QWidget:
     for member in widgets:
         layout.addWidget(member)
     return widget
+
+
+def shortcut(owner: QWidget, key: str, action: Callable[[], object]) -> None:
+    made = QShortcut(QKeySequence(key), owner)
+    made.setAutoRepeat(False)
+    made.setContext(Qt.ShortcutContext.ApplicationShortcut)  # The panel may be floating.
+    made.activated.connect(action)
+
+
+class TypeKeys(QLineEdit):
+    """Names between commas. The keys 1 to 9 choose one, and 0 none."""
+
+    def __init__(self, names: Sequence[str], choose: Callable[[str | None], object]) -> None:
+        super().__init__(", ".join(names))
+        self.setPlaceholderText("Types for keys 1, 2, …: spine, shaft")
+        self.setToolTip(
+            "Name the types, between commas. Keys 1 to 9 give one to the selected synapse; 0 clears it"
+        )
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.returnPressed.connect(self.clearFocus)
+
+        def press(number: int) -> None:
+            names = [None, *filter(None, map(str.strip, self.text().split(",")))]
+            if number < len(names):
+                choose(names[number])
+
+        for number in range(10):
+            shortcut(self, str(number), partial(press, number))
 
 
 class Message(Text):

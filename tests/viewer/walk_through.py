@@ -90,6 +90,25 @@ def first_visit():
     user.key("k")
     assert panel.current not in (None, asked)
 
+    user.viewer.dims.set_current_step(0, 1)
+    user.viewer.reset_view()
+    y, x = TRUTH[np.linalg.norm(TRUTH - (320, 384), axis=1).argmin()]
+    assert gaps_px([(y, x)], user.drawn("outlines")[:, 0])[0] < 10 and not len(user.drawn("pre to post"))
+    user.press("Select")
+    user.click(y, x)
+    panel.types.setText("spine, shaft")
+    user.key("2")
+    assert "Type: shaft." in panel.question.text()
+    user.press("Direction")
+    user.drag((y - 12, x), (y + 12, x))
+    user.key("f")
+    user.press("Outline")
+    user.drag((y, x - 15), (y, x + 15))
+    (typed,) = saved("synapse").dropna(subset="type").itertuples()
+    assert np.allclose([typed.y, typed.pre_y, typed.post_y], [y, y + 12, y - 12], atol=2)
+    assert np.allclose(np.ptp(np.array(typed.outline.split(), float).reshape(-1, 2), axis=0), (0, 30), atol=2)
+    assert np.allclose(user.drawn("pre to post")[:, 1], [(-24, 0)], atol=3)
+
     with mock.patch("qtpy.QtWidgets.QFileDialog.getExistingDirectory", return_value="out"):
         user.press("Export")
     exported = pd.read_csv("out/proofread.csv")
