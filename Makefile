@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= build/lowest
 
-.PHONY: install demo test test-lowest lint bench accuracy robustness volumes gpu-check
+.PHONY: install demo test test-lowest lint bench accuracy robustness volumes measuring gpu-check
 
 install: .venv/installed
 
@@ -43,6 +43,9 @@ robustness: install
 volumes: install
 	$(BIN)/python -m benchmarks.volumes
 	$(BIN)/python -m benchmarks.many_marks
+
+measuring: install
+	$(BIN)/python -m benchmarks.measuring
 
 # Uses the environment as it is, because GPU machines are often offline.
 gpu-check:

@@ -22,11 +22,14 @@ import torch
 
 from benchmarks.peers.common import working_layer
 from benchmarks.peers.unet import UNet
+from benchmarks.peers.unet3d import UNet3D
 from benchmarks.reference import VARIABLE, markdown_table, reference_folder
 from benchmarks.workloads import COMMAND, measure, write_texture
 from synapse_detect import (
     Detector,
     ImageOptions,
+    InputError,
+    MarkOptions,
     Settings,
     Stages,
     cross_validate,
@@ -36,9 +39,11 @@ from synapse_detect import (
 from synapse_detect.detection import tiles
 from synapse_detect.kernels.convolution import fastest_dtype
 from synapse_detect.kernels.devices import choose_device
+from synapse_detect.model import Model
 from synapse_detect.model.embedder import Embedder
+from synapse_detect.model.pretrained import download
 from synapse_detect.stages.chain import STANDARD_STAGES
-from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue, synthetic_volume
 
 ROUNDS = 3
 LAYER = (1, 2869, 4590)
@@ -65,16 +70,20 @@ class Bench:
         self.options, self.folder, self.device = options, folder, choose_device(options.device)
         self.unet = UNet(self.device)
         self.settings = Settings()
-        if os.environ.get(VARIABLE) or not options.quick:
-            vnc = reference_folder() / "data/vnc"
-            self.training = vnc / "a", vnc / "a.csv"
-            self.texture = open_images(options.images or vnc / "unmarked.tif")[0]
+        self.data = reference_folder() / "data" if os.environ.get(VARIABLE) or not options.quick else None
+        try:
+            self.has_weights = bool(download())
+        except InputError:
+            print("Skipped for want of ResNet-18's weights: pretrained features, and the U-Net's training.\n")
+            self.has_weights, self.settings = False, Settings().changed({"features": {"kind": "learned"}})
+        if self.data:
+            self.training = self.data / "vnc/a", self.data / "vnc/a.csv"
+            self.texture = open_images(options.images or self.data / "vnc/unmarked.tif")[0]
         else:
-            print("Trained on synthetic tissue, with learned features.\n")
+            print("Trained on synthetic tissue.\n")
             pixels, marks = synthetic_tissue(layers=2)
             self.training = open_images(pixels, ImageOptions(PIXEL_SIZE_NM)), marks
             self.texture = open_images(options.images or self.training[0])[0]
-            self.settings = self.settings.changed({"features": {"kind": "learned"}})
 
     def fit(self, changes, training=None):
         settings = self.settings.changed(changes).changed({"threshold": 0.5})
@@ -127,6 +136,39 @@ def detect(bench):
         yield {"Input": name, "U-Net": f"{size / unet_s:.0f}", "default": default, "fast": fast}
 
 
+def volumes(bench):
+    """Synapses in volumes, beside the 3D U-Net: Mpx/s, and the seconds of training."""
+    if bench.data is None:
+        sets = {
+            "synthetic": (open_images(pixels, ImageOptions(24, 40)), marks)
+            for pixels, marks in [synthetic_volume()]
+        }
+    else:
+        folders = (bench.data / name for name in ("cortex", "coarse"))
+        sets = {at.name: (open_images(at / "b"), at / "b.csv") for at in folders if at.exists()}
+    for name, (images, marks) in sets.items():
+        marks, peer, trained = (
+            read_marks(marks, images, MarkOptions(marking="synapses")),
+            UNet3D(bench.device),
+            [],
+        )
+        peer_s = seconds(functools.partial(peer.fit, images[0], marks, 0))
+        train_s = seconds(
+            lambda: trained.append(Detector.fit(images, marks, bench.settings, device=bench.device))
+        )  # noqa: B023
+        unet_s, ours_s = race(
+            functools.partial(peer.detect, images[0]), functools.partial(trained[0].detect_synapses, images)
+        )
+        size = megapixels(images)
+        yield {
+            "Input": f"{name}, {size:.0f} Mpx",
+            "3D U-Net": f"{size / unet_s:.1f}",
+            "default": f"{size / ours_s:.1f} ({unet_s / ours_s:.1f}×)",
+            "Its training": f"{peer_s:.0f}",
+            "Ours": f"{train_s:.0f}",
+        }
+
+
 def commands(bench):
     """Detection as a fresh process, start-up included. Seconds, and peak memory."""
     model = bench.folder / "default.safetensors"
@@ -175,6 +217,7 @@ def stages(bench):
             ("read", tiles, "read_blocks"),
             ("first pass", Embedder, "shortlist"),
             ("features", Embedder, "_detection_vectors"),
+            ("measure", Model, "measure"),
         ):
             patches.enter_context(mock.patch.object(owner, attribute, timed(name, getattr(owner, attribute))))
         detector.detect(images)
@@ -203,7 +246,7 @@ def training(bench):
     images = open_images(bench.training[0])
     marks = read_marks(bench.training[1], images)
     bench.fit({})
-    unet_s = seconds(lambda: UNet(bench.device).fit(images, marks, 0))
+    unet_s = seconds(lambda: UNet(bench.device).fit(images, marks, 0)) if bench.has_weights else math.nan
     arguments = (images, marks, bench.settings)
     times_s = {
         "Python": [
@@ -256,7 +299,7 @@ def variants(bench):
         }
 
 
-PARTS = {part.__name__: part for part in (detect, commands, stages, candidates, training, variants)}
+PARTS = {part.__name__: part for part in (detect, volumes, commands, stages, candidates, training, variants)}
 
 
 def main():
@@ -275,7 +318,9 @@ def main():
         name = torch.cuda.get_device_name(bench.device) if on_gpu else torch.backends.cpu.get_cpu_capability()
         threads, dtype = torch.get_num_threads(), fastest_dtype(bench.device)
         print(f"{name}, {threads} CPU threads, {dtype}, torch {torch.__version__}\n")
-        for part in options.parts or (("detect", "stages", "training") if options.quick else PARTS):
+        for part in options.parts or (
+            ("detect", "stages", "training", "volumes") if options.quick else PARTS
+        ):
             print(PARTS[part].__doc__, markdown_table(list(PARTS[part](bench))), "", sep="\n\n", flush=True)
 
 

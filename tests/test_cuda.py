@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from benchmarks.agreement import MIN_AGREEMENT, agreement
 from synapse_detect import Detector, kernels
 from synapse_detect.kernels import graphs
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue, synthetic_volume
+from tests.measuring.conftest import discs_of
+from tests.stages.test_features import ResNet
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -42,11 +45,18 @@ def test_many_tiles_on_several_streams_give_the_same_each_time(detector, tissue)
         pd.testing.assert_frame_equal(run, runs[0])
 
 
-@pytest.mark.parametrize("features", ["learned", "disk"])
-@pytest.mark.parametrize("clustering", ["complete", "farthest-point", "weighted-mean"])
-def test_a_model_trained_on_the_gpu_finds_synapses_on_either_device(quick_settings, features, clustering):
+@pytest.mark.parametrize(
+    ("features", "clustering"),
+    [("pretrained", "complete"), ("learned", "farthest-point"), ("disk", "weighted-mean")],
+)
+def test_a_model_trained_on_the_gpu_finds_synapses_on_either_device(
+    quick_settings, tmp_path, features, clustering
+):
+    save_file(ResNet().state_dict(), weights := tmp_path / "random.safetensors")
     settings = quick_settings.changed({"features": {"kind": features}, "cluster": {"method": clustering}})
-    trained = Detector.fit(*synthetic_tissue(0), settings, pixel_size_nm=PIXEL_SIZE_NM, device="cuda")
+    trained = Detector.fit(
+        *synthetic_tissue(0), settings, pixel_size_nm=PIXEL_SIZE_NM, weights=weights, device="cuda"
+    )
     assert trained.device.type == "cuda"
     image, marks = synthetic_tissue(1)
     for model in (trained, trained.to("cpu")):
@@ -95,3 +105,13 @@ def test_a_gpu_whose_memory_is_taken_leaves_the_work_to_the_cpu(detector, tissue
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert len(found) == pytest.approx(4 * len(expected), rel=0.05)
+
+
+def test_the_gpu_learns_to_measure_and_measures_what_the_cpu_does(whole_settings):
+    settings = whole_settings.changed({"marking": "synapses", "threshold": 0.4})
+    trained, images = Detector.fit(*discs_of(0), settings, device="cuda"), discs_of(1)[0]
+    on_gpu, on_cpu = (model.detect_synapses(images) for model in (trained, trained.to("cpu")))
+    pairs = on_gpu.merge(on_cpu, how="cross").query("abs(z_x - z_y) + abs(y_x - y_y) + abs(x_x - x_y) < 3")
+    assert len(pairs) >= 30 and (pairs["type_x"] == pairs["type_y"]).mean() > 0.9
+    assert np.median(np.abs(pairs["area_um2_x"] / pairs["area_um2_y"] - 1)) < 0.02
+    assert np.median(np.abs(pairs["pre_x_x"] - pairs["pre_x_y"])) < 0.5

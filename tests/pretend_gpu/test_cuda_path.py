@@ -221,3 +221,13 @@ def test_whole_synapses_never_mix_devices(gpu, whole_settings):
     volume[7], volume[20:], volume[12, :30] = 0, np.roll(volume[20:], 9, 2), 0
     found, expected = (model.detect_synapses(volume, 0, **scale) for model in (trained, trained.to("cpu")))
     assert len(expected) and len(found) == pytest.approx(len(expected), rel=0.2, abs=2)
+
+
+def test_measuring_never_mixes_devices(gpu, quick_settings):
+    pixels, places = synthetic_tissue(0, 448, 448)
+    marks = pd.DataFrame(places, columns=["z", "y", "x"])
+    marks = marks.assign(type=np.resize(["a", "b"], len(marks)), pre_y=marks["y"] + 9, pre_x=marks["x"] + 9)
+    marks["outline"] = [place[1:] + np.array([(-12, -12), (12, 12)]) for place in places]
+    settings = quick_settings.changed({"threshold": 0.5, "first_pass": {"encoder": {"steps": 40}}})
+    found = Detector.fit(pixels, marks, settings, device="cuda", **SCALE).detect(pixels, **SCALE)
+    assert len(found) and found[["type", "pre_x", "length_nm"]].notna().all(axis=None)
