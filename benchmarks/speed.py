@@ -139,25 +139,18 @@ def detect(bench):
 def volumes(bench):
     """Synapses in volumes, beside the 3D U-Net: Mpx/s, and the seconds of training."""
     if bench.data is None:
-        sets = {
-            "synthetic": (open_images(pixels, ImageOptions(24, 40)), marks)
-            for pixels, marks in [synthetic_volume()]
-        }
+        pixels, marks = synthetic_volume()
+        sets = {"synthetic": (open_images(pixels, ImageOptions(24, 40)), marks)}
     else:
         folders = (bench.data / name for name in ("cortex", "coarse"))
         sets = {at.name: (open_images(at / "b"), at / "b.csv") for at in folders if at.exists()}
     for name, (images, marks) in sets.items():
-        marks, peer, trained = (
-            read_marks(marks, images, MarkOptions(marking="synapses")),
-            UNet3D(bench.device),
-            [],
-        )
-        peer_s = seconds(functools.partial(peer.fit, images[0], marks, 0))
-        train_s = seconds(
-            lambda: trained.append(Detector.fit(images, marks, bench.settings, device=bench.device))
-        )  # noqa: B023
+        marks, peer = read_marks(marks, images, MarkOptions(marking="synapses")), UNet3D(bench.device)
+        peer_s, started = seconds(functools.partial(peer.fit, images[0], marks, 0)), time.perf_counter()
+        detector = Detector.fit(images, marks, bench.settings, device=bench.device)
+        train_s = time.perf_counter() - started
         unet_s, ours_s = race(
-            functools.partial(peer.detect, images[0]), functools.partial(trained[0].detect_synapses, images)
+            functools.partial(peer.detect, images[0]), functools.partial(detector.detect_synapses, images)
         )
         size = megapixels(images)
         yield {

@@ -3,7 +3,6 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,11 +19,15 @@ from synapse_detect.detection.linking import (
 )
 from synapse_detect.detection.profiles import ScoredLayer
 
+UNMEASURED = False, 0, 0, 0
+
 
 def profiles(*rows):
     """Of layer, y_nm, x_nm and a score. Ids count from 1, and each resembles the example of its id."""
     rows = [(*row, 0.5)[:4] for row in rows]
-    return np.array([(*row[1:], row[0], id, id) for id, row in enumerate(rows, start=1)], PROFILE)
+    return np.array(
+        [(*row[1:], row[0], id, id, *UNMEASURED) for id, row in enumerate(rows, start=1)], PROFILE
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,7 +47,7 @@ def profiles(*rows):
     ],
 )
 def test_reach(thickness_nm, layer, shift_nm, is_linked):
-    first, second = link_profiles(pd.DataFrame(profiles((0, 0, 0), (layer, 0, shift_nm))), thickness_nm)
+    first, second = link_profiles(profiles((0, 0, 0), (layer, 0, shift_nm)), thickness_nm)
     assert (first == second) == is_linked
 
 
@@ -61,7 +64,7 @@ def test_synapses_that_touch_at_one_end_stay_two():
 def test_a_perforated_synapse_is_one():
     table = profiles((0, 0, 0, 0.6), (1, 0, -150, 0.9), (1, 0, 150, 0.7), (3, 80, 0, 0.6))
     (synapse,) = describe_synapses(table, link_profiles(table, 50), 50)
-    assert synapse.tolist() == pytest.approx((1.25, 20, 0, 0.9, 0, 3, 4, 1, 2, 200, math.hypot(300, 80)))
+    assert synapse.tolist()[:11] == pytest.approx((1.25, 20, 0, 0.9, 0, 3, 4, 1, 2, 200, math.hypot(300, 80)))
 
 
 def test_no_profiles():
@@ -83,7 +86,7 @@ def test_linking_in_pieces_equals_linking_at_once(seed, rows_at_once, thickness_
         )
         assert [part.layer.z for part in found] == list(range(20))
         listed, synapses = (np.concatenate([part[at] for part in found]) for at in (1, 2))
-        return dict(listed[["id", "synapse"]].tolist()), set(synapses.tolist())
+        return dict(listed[["id", "synapse"]].tolist()), set(synapses[list(SYNAPSE.names[:11])].tolist())
 
     owners, synapses = link()
     with mock.patch.object(streaming, "PROFILES_PER_LINKING", rows_at_once):

@@ -1,5 +1,6 @@
 """Download real, labelled electron microscopy to try the tool on."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,7 +60,8 @@ def _assemble(originals: list[Path], sample: Sample) -> None:
         pixels = np.stack([stack.read(z) for z in range(stack.shape[0])])
         write_calibrated_tiff(path, pixels, (SECTION_THICKNESS_NM, PIXEL_SIZE_NM, PIXEL_SIZE_NM))
     images = open_images(sample.image)
-    write_marks(sample.marks, read_marks(sample.masks, images), images)
+    marks = read_marks(sample.masks, images)
+    write_marks(sample.marks, replace(marks, details=marks.details[:0]), images)  # Only the clicks.
     with atomic_path(sample.credit) as temporary:
         temporary.write_text(f"{CREDIT}\n", encoding="utf-8")
 

@@ -151,9 +151,11 @@ def test_a_tree_of_two_nodes_is_one_directed_synapse(read, edge, rest, pre_x):
     assert marks.details.loc[0, ["pre_x", "post_x"]].tolist() == [pre_x, 180 - pre_x]
 
 
-def test_two_nodes_far_apart_or_among_chains_of_profiles_stay_two(read):
-    assert len(read("a.nml", nml(("", [(3, 10, 10), (3, 150, 200)], ""))).points) == 2
-    chains = [("", [(z, 20, x) for z in range(count)], "") for x, count in ((20, 2), (200, 3))]
+def test_two_nodes_far_apart_unlinked_or_among_chains_of_profiles_stay_two(read):
+    edge = '<edge source="1" target="2"/>'
+    for tree in ("", [(3, 10, 10), (3, 150, 200)], edge), ("", PAIR, ""):
+        assert len(read("a.nml", nml(tree)).points) == 2
+    chains = [("", [(z, 20, x) for z in range(count)], edge) for x, count in ((20, 2), (200, 3))]
     marks = read("b.nml", nml(*chains))
     assert len(marks.points) == 5 and marks.details.empty
 

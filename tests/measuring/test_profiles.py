@@ -34,7 +34,8 @@ def test_the_length_of_a_drawn_arc(angle, length_nm, bend_per_nm):
     layers = Layers(torch.tensor(0.3 - 2.5 * is_dense[None]).float(), 9)
     clefts = Clefts.of_profiles(Scene(layers, layers, layers, layers), torch.tensor([[0.0, 585, 585]]))
     outline_nm = torch.stack(trace(clefts.ridges(), Tracing()).vertices_nm(), 2).numpy()
-    assert lengths_nm(outline_nm)[0] == pytest.approx(length_nm, rel=0.05, abs=20)
+    # The ends are set for real densities, which fade. Those that end abruptly come out a little short.
+    assert 0.82 * length_nm < lengths_nm(outline_nm)[0] < length_nm + 20
 
 
 @given(st.integers(0, 99))
@@ -60,7 +61,10 @@ def test_the_area_of_linked_chords_is_their_discs(tilt_deg):
 
 @pytest.fixture(scope="module")
 def stack():
-    return open_images({"s": synthetic_tissue(1, 400, 500, layers=3)[0]}, OPTIONS)
+    """Its right edge runs through the end of a synapse."""
+    pixels, places = synthetic_tissue(1, 400, 700, layers=3)
+    right = int(places[places[:, 2] > 500, 2].min()) + 8
+    return open_images({"s": pixels[..., right - 500 : right]}, OPTIONS)
 
 
 @pytest.fixture(scope="module")

@@ -223,11 +223,11 @@ def test_whole_synapses_never_mix_devices(gpu, whole_settings):
     assert len(expected) and len(found) == pytest.approx(len(expected), rel=0.2, abs=2)
 
 
-def test_measuring_never_mixes_devices(gpu, quick_settings):
-    pixels, places = synthetic_tissue(0, 448, 448)
+def test_measuring_never_mixes_devices(detector, gpu, quick_settings):
+    pixels, places = synthetic_tissue(0, 576, 576)
     marks = pd.DataFrame(places, columns=["z", "y", "x"])
     marks = marks.assign(type=np.resize(["a", "b"], len(marks)), pre_y=marks["y"] + 9, pre_x=marks["x"] + 9)
-    marks["outline"] = [place[1:] + np.array([(-12, -12), (12, 12)]) for place in places]
+    traced = detector.detect(pixels, outlines=True, **SCALE)[["z", "y", "x", "outline"]]
     settings = quick_settings.changed({"threshold": 0.5, "first_pass": {"encoder": {"steps": 40}}})
-    found = Detector.fit(pixels, marks, settings, device="cuda", **SCALE).detect(pixels, **SCALE)
+    found = Detector.fit(pixels, [marks, traced], settings, device="cuda", **SCALE).detect(pixels, **SCALE)
     assert len(found) and found[["type", "pre_x", "length_nm"]].notna().all(axis=None)

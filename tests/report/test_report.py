@@ -55,7 +55,10 @@ def test_the_page_needs_no_other_file(report):
 
 
 def test_the_page_and_the_tables_hold_the_figures(report, evaluation):
-    assert {path.name for path in report.parent.glob("[!.]*")} == set(FILES)
+    assert {path.name for path in report.parent.glob("[!.]*")} == set(FILES) - {
+        "measurements.csv",
+        "types.csv",
+    }
     text = " ".join(Page(report).text.split())
     headline = pd.read_csv(report.with_name("headline.csv")).squeeze()
     assert headline.to_dict() == pytest.approx(evaluation.headline, abs=1e-4)

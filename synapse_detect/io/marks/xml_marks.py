@@ -1,5 +1,6 @@
 """XML files of marks, told apart by their root element."""
 
+from itertools import repeat
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -61,40 +62,46 @@ def _read_nml(source: str, root: Element) -> Entries:
     voxel_nm = [None if scale is None else length_nm(scale.get(at), scale.get("unit", "nm")) for at in "zyx"]
     groups = {group.get("id"): group.get("name", "") for group in root.iterfind("groups//group")}
     comments = {note.get("node"): note.get("content", "") for note in root.iterfind("comments/comment")}
-    trees = []
+    trees, is_linked = [], []
     for tree in root.iterfind("thing"):
         group = groups.get(tree.get("groupId"), "")
         names = (label_from_name(name, is_box=False) for name in (tree.get("name", ""), group))
         label = BACKGROUND if BACKGROUND in names else SYNAPSE
         nodes = _pre_first(tree, comments)
+        is_linked.append(tree.find("edges/edge") is not None or any(map(_side_of, nodes, repeat(comments))))
         trees.append(
             [_row(node, _NODE_ATTRIBUTES, label, first) | {"type": type_from_name(group)} for node in nodes]
         )
     has_chains = any(len(rows) > 2 and rows[0]["label"] == SYNAPSE for rows in trees)
-    rows = [row for rows in trees for row in _paired(rows, voxel_nm, has_chains)] + [
+    rows = [
+        row
+        for rows, linked in zip(trees, is_linked, strict=True)
+        for row in (_paired(rows, voxel_nm, has_chains) if linked else rows)
+    ]
+    rows += [
         _row(box, _BOX_ATTRIBUTES, label_from_name(box.get("name", ""), is_box=True), first=0)
         for box in root.iterfind("parameters/userBoundingBox")
     ]
     return Entries(source, "node or box", entry_table(pd.DataFrame(rows)), pixel_size_nm=voxel_nm[2])
 
 
+def _side_of(node: Element, comments: dict[str | None, str]) -> int:
+    """-1 if its comment starts with pre, 1 if with post, and else 0."""
+    said = (comments.get(node.get("id")) or node.get("comment", "")).strip().casefold()
+    return said.startswith("post") - said.startswith("pre")
+
+
 def _pre_first(tree: Element, comments: dict[str | None, str]) -> list[Element]:
-    """By a comment that starts with pre or post, then by the direction of an edge, then as clicked."""
+    """By their comments, or else by the direction of an edge."""
     sources = {edge.get("source") for edge in tree.iterfind("edges/edge")}
-
-    def rank(node: Element) -> tuple[int, bool, int]:
-        said = (comments.get(node.get("id")) or node.get("comment", "")).strip().casefold()
-        return (
-            said.startswith("post") - said.startswith("pre"),
-            node.get("id") not in sources,
-            int(node.get("id", 0)),
-        )
-
-    return sorted(tree.iterfind("nodes/node"), key=rank)
+    return sorted(
+        tree.iterfind("nodes/node"),
+        key=lambda node: (_side_of(node, comments), node.get("id") not in sources),
+    )
 
 
 def _paired(rows: list[dict], voxel_nm: list[float | None], has_chains: bool) -> list[dict]:
-    """A tree of two nodes is one synapse between them.
+    """A tree of two linked nodes is one synapse between them.
 
     Not so if they lie too far apart for that, or go from layer to layer as the longer trees of a file do.
     """
