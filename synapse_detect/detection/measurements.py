@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.detection.candidates import OUTLINE_STEP_NM, SCORE_DECIMALS
-from synapse_detect.io.marks.entries import PARTNER_COLUMNS
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.model import Model
 
 

@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+# A point in either partner of a synapse, in pixels.
+PARTNER_COLUMNS = [f"{side}_{axis}" for side in ("pre", "post") for axis in "zyx"]
+
 
 def px_to_edge(px: Any) -> Any:
     return px + 0.5

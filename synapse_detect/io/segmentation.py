@@ -11,7 +11,7 @@ import pandas as pd
 
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import is_volume
-from synapse_detect.geometry.coordinates import px_to_index, rescale_px
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS, px_to_index, rescale_px
 from synapse_detect.io.areas.masks import covered_shape, open_mask
 from synapse_detect.io.files import list_folder
 from synapse_detect.io.images import Image
@@ -62,8 +62,7 @@ class Segmentation:
     def with_ids(self, synapses: pd.DataFrame) -> pd.DataFrame:
         """With `pre_id` and `post_id`, which are empty where there is no point or no neuron."""
         ids = np.zeros((len(synapses), 2), np.uint64)
-        columns = [f"{side}_{axis}" for side in ("pre", "post") for axis in "zyx"]
-        points = synapses[columns].to_numpy(float, na_value=np.nan).reshape(-1, 2, 3)
+        points = synapses[PARTNER_COLUMNS].to_numpy(float, na_value=np.nan).reshape(-1, 2, 3)
         rows_by_name = synapses.groupby("image").indices
         for image in self._images:
             rows = rows_by_name.get(image.name, [])

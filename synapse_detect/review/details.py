@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks
-from synapse_detect.io.marks.entries import PARTNER_COLUMNS
 from synapse_detect.io.marks.records import DETAIL_COLUMNS
 from synapse_detect.review.places import Place, nearest
 

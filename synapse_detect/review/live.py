@@ -88,8 +88,9 @@ class LiveDetections:
     def details(self, ids: pd.Series) -> pd.DataFrame:
         """The places and measurements of some of the latest `detections`. A sheet is cut at its centre."""
         model, layers, parts = self._latest
-        parts = [part[np.isin(part["id"], ids)] for part in parts]
-        for part in parts if model.settings.is_whole else ():
+        wanted = ids.to_numpy(int)
+        parts = [part[np.isin(part["id"], wanted)] for part in parts]
+        for part in filter(len, parts) if model.settings.is_whole else ():
             cut_nm = cut_sheets(part["outline"] * OUTLINE_STEP_NM, -part["below_nm"], 0)
             part["outline"][..., 1:] = (cut_nm / OUTLINE_STEP_NM).round().clip(-127, 127)
         table = detections_table(model, self.images, layers, parts, with_outlines=True)

@@ -15,13 +15,12 @@ from synapse_detect.detection.scenes import read_around
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Frames, home_block
-from synapse_detect.geometry.coordinates import corner_nm_to_px, in_image, in_span
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS, corner_nm_to_px, in_image, in_span
 from synapse_detect.geometry.polygons import as_drawn
 from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
 from synapse_detect.io.files import PathLike, check_output, write_table
 from synapse_detect.io.images import open_images
 from synapse_detect.io.marks import Marks
-from synapse_detect.io.marks.entries import PARTNER_COLUMNS
 from synapse_detect.io.marks.marked_area import area_um2, inferred_regions
 from synapse_detect.io.marks.records import BOX_COLUMNS, by_name
 from synapse_detect.io.marks.units import MOST_PARTNER_NM
@@ -246,15 +245,30 @@ class Review:
             raise InputError("there is no direction here to flip; draw one across the synapse")
         self._set_details(place, dict(zip(PARTNER_COLUMNS, sides[::-1].ravel(), strict=True)))
 
-    def details(self) -> pd.DataFrame:
-        """Of the synapse marks and the shown detections: type, outline and partners. The user's own win."""
-        found, live = self.shown(), self._engine.candidates
+    def details(self, near: Place | None = None) -> pd.DataFrame:
+        """Of the synapse marks and the shown detections: type, outline and partners. The user's own win.
+
+        `near` keeps to the layers around a place, which is quicker.
+        """
+        found, live, marks = self.shown(), self._engine.candidates, self.marks
+        if near is not None:
+            reach = (
+                2
+                * self._reach_nm
+                / (self.images[near.image].section_thickness_nm or math.inf)
+                * self.is_whole
+            )
+            found, points = (
+                table[(table["image"] == near.image) & ((table["z"] - near.z).abs() <= reach)]
+                for table in (found, marks.points)
+            )
+            marks = replace(marks, points=points)
         measured = live.details(found["id"].dropna()) if live else found[:0]
         found = pd.concat([found[found["id"].isna()], measured])
-        return shown_details(self.images, self.marks, found, self._reach_nm, self.is_whole)
+        return shown_details(self.images, marks, found, self._reach_nm, self.is_whole)
 
     def details_at(self, place: Place) -> pd.Series | None:
-        return self._nearest(place, self.details(), self._reach_nm)
+        return self._nearest(place, self.details(place), self._reach_nm)
 
     @property
     def type_names(self) -> list[str]:
@@ -417,7 +431,12 @@ class Review:
     def _results(self) -> pd.DataFrame:
         marked = self.marks.synapses.assign(score=1.0, status="accepted")
         results = pd.concat([marked, self.shown().query("status == 'unreviewed'")])
-        return results[[*DETECTION_COLUMNS, "status"]].sort_values(list(Place._fields), ignore_index=True)
+        results = results[[*DETECTION_COLUMNS, "status"]].sort_values(list(Place._fields), ignore_index=True)
+        details = self.details().drop(columns="outline").drop_duplicates(list(Place._fields))
+        details = details[[name for name in details if name in Place._fields or details[name].notna().any()]]
+        return results.merge(
+            details.astype(dict(results.dtypes[list(Place._fields)])), "left", list(Place._fields)
+        )
 
     def _nearest(self, place: Place, table: pd.DataFrame, radius_nm: float) -> pd.Series | None:
         found = nearest(self.images, place.table(), table, radius_nm, self.is_whole)

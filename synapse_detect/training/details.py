@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from synapse_detect.io.marks.entries import PARTNER_COLUMNS
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.model import Details, Model
 from synapse_detect.training.dataset import TrainingSet
 from synapse_detect.training.folds import Box, clear_of, guard_nm, split
@@ -16,6 +16,8 @@ TYPE_FOLDS = 5
 
 def with_measurer(data: TrainingSet, model: Model, held_out: Sequence[Box] = ()) -> tuple[Model, list[str]]:
     """The model, and a line on each thing that the marks outside the boxes could not teach."""
+    if not data.settings.measure:
+        return model, []
     places = data.to_global(data.marks)
     rows = clear_of(held_out, places, guard_nm(data.settings)).nonzero()[:, 0]
     boxes = split(places[rows], TYPE_FOLDS, guard_nm(data.settings))

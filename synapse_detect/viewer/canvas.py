@@ -117,7 +117,7 @@ class Canvas:
 
     def draw_details(self) -> None:
         """Outlines in their own layer, and arrows from the presynaptic side to the postsynaptic."""
-        details = self.review.details()
+        details = self.review.details(Place(self.number, self.z, 0, 0))
         outlines = self._on_show(details)["outline"].dropna()
         self._draw_lines("outlines", np.concatenate([NO_LINES, *map(_sides, outlines)]))
         arrows = sides_of(self._on_show(details, self._depth_nm))[..., 1:]

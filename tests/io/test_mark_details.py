@@ -8,8 +8,9 @@ from roifile import ROI_TYPE, ImagejRoi, roiwrite
 
 from synapse_detect import ImageOptions, InputError, MarkOptions, open_images, read_marks
 from synapse_detect.geometry import polygons
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.io.marks import write_marks
-from synapse_detect.io.marks.entries import PARTNER_COLUMNS, type_from_name
+from synapse_detect.io.marks.entries import type_from_name
 
 SHAPE = (30, 200, 300)
 
@@ -40,9 +41,8 @@ def test_our_table_gives_types_in_one_spelling_and_some_may_have_none(read):
 
 
 def test_partners_follow_the_units_and_one_alone_is_mirrored(read):
-    text = (
-        "z,y,x,pre z,Pre Y,pre_x,post_z,post_y,post_x\n3,500,500,2,500,400,4,500,600\n3,900,900,,800,900,,,\n"
-    )
+    text = "z,y,x,pre z,Pre Y,pre_x,post_z,post_y,post_x\n"
+    text += "3,500,500,2,500,400,4,500,600\n3,900,900,,800,900,NA,NaN,NA\n"
     sides = read("m.csv", text, units="nm").details[PARTNER_COLUMNS].to_numpy().tolist()
     assert sides == [[2, 50, 40, 4, 50, 60], [3, 80, 90, 3, 100, 90]]
 

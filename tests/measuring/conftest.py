@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from synapse_detect import Detector, ImageOptions, open_images
-from synapse_detect.io.marks.entries import PARTNER_COLUMNS
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.synthetic import synthetic_discs
 
 VOXEL_NM = np.array([40, 24, 24])

@@ -14,8 +14,8 @@ from skimage.draw import polygon2mask
 from synapse_detect import Detector, ImageOptions, detect_to_folder, open_images
 from synapse_detect.detection.sizes import lengths_nm, linked_areas_um2
 from synapse_detect.geometry import polygons
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.io import label_images
-from synapse_detect.io.marks.entries import PARTNER_COLUMNS
 from synapse_detect.stages.clefts import Clefts
 from synapse_detect.stages.layers import Layers, Scene
 from synapse_detect.stages.ribbons import VERTICES, Tracing, trace

@@ -17,7 +17,7 @@ from synapse_detect import (
     evaluate,
     write_report,
 )
-from synapse_detect.io.marks.entries import PARTNER_COLUMNS
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 
 VOXEL_NM = np.array([40, 24, 24])
 BIG = 2**63 + 1
@@ -204,5 +204,7 @@ def test_a_review_shows_the_models_details_until_the_user_gives_others(disc_dete
     again = Review(discs[0], tmp_path / "r.csv", device="cpu")
     assert len(again.marks.synapses) == 1 and again.type_names == ["odd"]
     assert again.details_at(place)[["pre_x", "post_x"]].tolist() == shown[["post_x", "pre_x"]].tolist()
+    assert review.results().query("status == 'accepted'")["type"].tolist() == ["odd"]
+    assert review.results()["pre_x"].notna().all()
     review.undo(), review.undo()
     assert review.details_at(place)["type"] == "=large"

@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.io.limits import MAX_LAYERS
 
 SYNAPSE = "synapse"
 BACKGROUND = "background"
 REGION = "region"
 RECTANGLE = "rectangle"  # a box that may be a region or a synapse
-
-PARTNER_COLUMNS = [f"{side}_{axis}" for side in ("pre", "post") for axis in "zyx"]
 
 # All positions are 0-based; NaN or "" stands for "not stated".
 _DEFAULTS = {

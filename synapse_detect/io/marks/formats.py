@@ -10,7 +10,6 @@ from synapse_detect.io.images.formats import IMAGE_SUFFIXES, TIFF_SUFFIXES
 from synapse_detect.io.limits import MAX_ROI_BYTES, MAX_XML_BYTES
 from synapse_detect.io.marks.archives import read_members
 from synapse_detect.io.marks.entries import Entries
-from synapse_detect.io.marks.imagej_rois import read_rois, rois_in_tiff
 from synapse_detect.io.marks.tables import read_table
 from synapse_detect.io.marks.xml_marks import read_xml
 
@@ -24,15 +23,17 @@ def read_file(path: Path, images: Sequence[Image], is_an_image: bool) -> list[En
     with reading(path, "marks"):
         if suffix in XML_SUFFIXES:
             return [read_xml(str(path), _content(path, MAX_XML_BYTES))]
+        if suffix in (".xlsx", ".ods"):
+            raise InputError(f"{path}: is a spreadsheet; save it as CSV UTF-8")
+        if suffix not in (*IMAGE_SUFFIXES, ".roi", ".zip") and not path.is_dir():
+            return [read_table(path)]  # Fiji saves text as .txt and .xls too
+        from synapse_detect.io.marks.imagej_rois import read_rois, rois_in_tiff  # Tables need no roifile.
+
         if suffix == ".roi":
             return [read_rois(str(path), [_content(path, MAX_ROI_BYTES)])]
         if suffix == ".zip":  # webKnossos's download, or ImageJ's RoiSet.zip
             annotations = [read_xml(str(path), nml) for nml in read_members(path, ".nml", MAX_XML_BYTES)]
             return annotations or [read_rois(str(path), read_members(path, ".roi", MAX_ROI_BYTES))]
-        if suffix in (".xlsx", ".ods"):
-            raise InputError(f"{path}: is a spreadsheet; save it as CSV UTF-8")
-        if suffix not in IMAGE_SUFFIXES and not path.is_dir():
-            return [read_table(path)]  # Fiji saves text as .txt and .xls too
         if suffix in TIFF_SUFFIXES and (contents := rois_in_tiff(path)):
             return [read_rois(str(path), contents)]
         if is_an_image:

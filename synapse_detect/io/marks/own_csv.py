@@ -9,16 +9,18 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.io.files import PathLike, unescape_cell, write_table
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks.cells import column_key
 from synapse_detect.io.marks.columns import Columns
-from synapse_detect.io.marks.entries import BACKGROUND, PARTNER_COLUMNS, REGION, SYNAPSE, Entries, entry_table
+from synapse_detect.io.marks.entries import BACKGROUND, REGION, SYNAPSE, Entries, entry_table
 from synapse_detect.io.marks.records import Marks, by_name, tidy_regions
 
 IMAGE_KEYS = ("image", "file", "filename", "file name", "file_name", "image name", "image_name")
 TYPE_KEYS = ("type", "synapse type", "synapse_type")
-NO_TYPE = ("na", "n/a", "nan", "null", "none", "?", "-", "unknown")
+# As R, MATLAB and people write an empty cell.
+NOTHING = ("na", "n/a", "nan", "null", "none", "?", "-", "unknown")
 _LABELS = {"": SYNAPSE, SYNAPSE: SYNAPSE, BACKGROUND: BACKGROUND, REGION: REGION}
 _IS_SYNAPSE = {"true": SYNAPSE, "1": SYNAPSE, "false": BACKGROUND, "0": BACKGROUND}
 
@@ -41,7 +43,7 @@ def read_own(columns: Columns) -> Entries:
             "label; label it region or synapse"
         )
     sizes = {name: name for name in ("depth", "height", "width")} if (label == REGION).any() else {}
-    columns = replace(columns, cells=columns.cells.rename(columns=_partner_header))
+    columns = _with_plain_details(columns)
     sides = {name: name for name in PARTNER_COLUMNS if name in columns.keys}
     table = columns.numbers(z="z", y="y", x="x", **sizes, **sides)
     texts = {"image": columns.texts(*IMAGE_KEYS), "type": columns.texts(*TYPE_KEYS).str.strip()}
@@ -50,9 +52,21 @@ def read_own(columns: Columns) -> Entries:
             key: cells.map({cell: unescape_cell(cell) for cell in cells.unique()})
             for key, cells in texts.items()
         }
-    texts["type"] = texts["type"].mask(texts["type"].str.casefold().isin(NO_TYPE), "")
     table = entry_table(table.assign(label=label, outline=_outlines(columns), **texts))
     return Entries(columns.source, columns.item_name, table, units=None)
+
+
+def _with_plain_details(columns: Columns) -> Columns:
+    """With our headers for the partners, and with empty cells where a detail is said to be missing."""
+
+    def emptied(cell: object) -> object:
+        return "" if isinstance(cell, str) and cell.strip().casefold() in NOTHING else cell
+
+    cells = columns.cells.rename(columns=_partner_header)
+    for at, header in enumerate(cells.columns):
+        if column_key(header) in (*TYPE_KEYS, "outline", *PARTNER_COLUMNS):
+            cells.isetitem(at, cells.iloc[:, at].astype(object).map(emptied))
+    return replace(columns, cells=cells)
 
 
 def _partner_header(header: object) -> object:
@@ -99,10 +113,10 @@ def marks_table(marks: Marks, images: Sequence[Image]) -> pd.DataFrame:
             width=(regions["x1"] - regions["x0"]).astype("Int64"),
         )
         table = pd.concat([table, boxes], ignore_index=True)
-    named, details = by_name(images, table), marks.details.reindex(points.index).reset_index(drop=True)
-    named = named.reset_index(drop=True).join(details.drop(columns="outline").dropna(axis=1, how="all"))
-    for name in {"pre_z", "post_z"} & set(named):
-        named[name] += named["z"] - table["z"].to_numpy()
+    details = marks.details.reindex(points.index).reset_index(drop=True)
+    named = by_name(
+        images, table.reset_index(drop=True).join(details.drop(columns="outline").dropna(axis=1, how="all"))
+    )
     if len(outlines := details["outline"].dropna()):
         named["outline"] = outlines.map(
             lambda outline: " ".join(f"{at:.10g}" for at in outline.round(2).flat)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.io.images import Image
-from synapse_detect.io.marks.entries import PARTNER_COLUMNS
 
 POINT_COLUMNS = {"image": "int64", "z": "int64", "y": "float64", "x": "float64", "is_synapse": "bool"}
 DETAIL_COLUMNS = ["type", "outline", *PARTNER_COLUMNS]
@@ -75,4 +75,7 @@ def tidy_regions(boxes: Any) -> pd.DataFrame:
 def by_name(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:
     """Indices and layers of `images` -> file names and layers of files."""
     files = [images[number].locate(z) for number, z in zip(table["image"], table["z"], strict=True)]
-    return table.assign(image=[name for name, _ in files], z=[z for _, z in files])
+    named = table.assign(image=[name for name, _ in files], z=[z for _, z in files])
+    return named.assign(
+        **{name: named[name] + named["z"] - table["z"] for name in ("pre_z", "post_z") if name in named}
+    )

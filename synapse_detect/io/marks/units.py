@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.coordinates import edge_to_px, px_to_edge
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS, edge_to_px, px_to_edge
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.calibration import SAME_LENGTH_TOLERANCE
-from synapse_detect.io.marks.entries import PARTNER_COLUMNS, REGION, Entries
+from synapse_detect.io.marks.entries import REGION, Entries
 from synapse_detect.io.marks.image_lookup import Target
 from synapse_detect.io.options import MarkOptions
 

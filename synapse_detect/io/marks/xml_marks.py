@@ -8,10 +8,10 @@ import pandas as pd
 from defusedxml import DefusedXmlException, ElementTree
 
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.io.images.calibration import length_nm
 from synapse_detect.io.marks.entries import (
     BACKGROUND,
-    PARTNER_COLUMNS,
     SYNAPSE,
     Entries,
     entry_table,
