@@ -42,6 +42,17 @@ def interval(statistic: Callable[..., Sequence[float]], *tests: Sequence[Judged]
     return np.quantile(figures, [tail, 1 - tail], axis=0)
 
 
+def allowing_for_luck(shares: np.ndarray, ratio: np.ndarray, marks: int) -> np.ndarray:
+    """Widen the (2, n) ends of some shares and the (2,) ends of a ratio, and give them as (2, n + 1).
+
+    Resampling cannot show a kind of outcome that never occurred. The exact binomial bound can.
+    """
+    sure = ((1 - CONFIDENCE) / 2) ** (1 / marks)
+    low = np.append(shares[0].clip(max=sure), min(ratio[0], ratio.mean() * sure))
+    high = np.append(shares[1], max(ratio[1], ratio.mean() / sure)).clip(min=1 - sure)
+    return np.stack([low, high])
+
+
 def _tail(marks_per_column: np.ndarray) -> float:
     """The share of resamples beyond each end.
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from synapse_detect.evaluation.intervals import interval
+from synapse_detect.evaluation.intervals import allowing_for_luck, interval
 from synapse_detect.evaluation.nested import Choice, Fold
 from synapse_detect.training.ranking import Ranking
 
@@ -39,6 +39,7 @@ def nested_intervals(folds: Sequence[Fold]) -> dict[str, float]:
     """The ends of the 95% interval of each of the `nested_figures`."""
     thresholds = np.concatenate([np.full(len(fold.judged.rows), fold.choice.threshold) for fold in folds])
     ends = interval(lambda drawn: list(figures(drawn, thresholds).values()), [fold.judged for fold in folds])
+    ends = allowing_for_luck(ends[:, :-1], ends[:, -1], len(folds[0].trial.held_out.data.marks))
     return {
         f"{name}_{end}": float(at)
         for name, pair in zip(METRICS, ends.T, strict=True)

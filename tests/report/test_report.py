@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import tifffile
 from PIL import Image
+from scipy.stats import binomtest
 
 from synapse_detect import InputError, evaluate, write_report
 from synapse_detect.report.folder import FILES
@@ -119,7 +120,9 @@ def command(tmp_path, monkeypatch):
 def test_the_command_writes_a_report_even_if_nothing_is_detected(command, run_cli, tmp_path):
     (tmp_path / "disks.toml").write_text(f"threshold = 1.0\n{DISKS}")
     code, out, _ = run_cli(*command, "-o", "out", "--k", "5,1", "--folds", 3)
-    assert code == 0 and "Recall 0.00 (0.00 to 0.00)" in " ".join(out.split()) and "report.html" in out
+    at_most = binomtest(0, len(pd.read_csv("folds.csv"))).proportion_ci().high
+    assert code == 0 and f"Recall 0.00 (0.00 to {at_most:.2f})" in " ".join(out.split())
+    assert "report.html" in out
     sweep = pd.read_csv("out/sweep.csv")
     assert list(sweep)[:5] == ["k", "precision", "recall", "f1", "ap"] and sweep["k"].tolist() == [1, 5]
     assert "nan" not in Page(tmp_path / "out/report.html").text.split()

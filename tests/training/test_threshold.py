@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from scipy.special import expit, logit
+from scipy.stats import binomtest
 
 from synapse_detect import ImageOptions, MarkOptions, evaluate, open_images
-from synapse_detect.evaluation.intervals import interval
+from synapse_detect.evaluation.intervals import allowing_for_luck, interval
 from synapse_detect.model import Calibration
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 from synapse_detect.training import sampling
@@ -94,3 +95,10 @@ def test_a_sample_of_the_markless_blocks_gives_the_precision_of_all(quick_settin
     sampled = evaluate(images, marks, settings, **options).headline
     assert sorted(read[0].values()) == [1, 5]
     assert sampled["count_ratio"] > 5 * sampled["recall"] > 4
+
+
+def test_a_perfect_or_a_hopeless_result_has_the_exact_binomial_interval():
+    ends = allowing_for_luck(np.array([[1.0, 0.0, 0.6], [1.0, 0.0, 0.8]]), np.array([1.0, 1.0]), marks=30)
+    for column, hits in enumerate((30, 0)):
+        assert ends[:, column] == pytest.approx(tuple(binomtest(hits, 30).proportion_ci()))
+    assert ends[:, 2].tolist() == [0.6, 0.8] and ends[0, 3] < 0.9 and ends[1, 3] > 1.1
