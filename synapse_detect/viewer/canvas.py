@@ -28,7 +28,7 @@ POINT_STYLES: dict[str, dict[str, Any]] = {
 """Sizes are in nanometres."""
 LINE_STYLES = {
     "fully marked": ("lime", "line", 2),
-    "outlines": ("orange", "line", 1.5),
+    "outlines": ("orange", "line", 2.5),
     "pre to post": ("cyan", "arrow", 2.5),
 }
 """A colour, a style, and a width on the screen."""
