@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= build/lowest
 
-.PHONY: install demo test test-lowest lint bench accuracy robustness volumes measuring gpu-check
+.PHONY: install demo test test-lowest lint bench accuracy robustness volumes measuring audits gpu-check
 
 install: .venv/installed
 
@@ -46,6 +46,9 @@ volumes: install
 
 measuring: install
 	$(BIN)/python -m benchmarks.measuring
+
+audits: install
+	$(BIN)/python -m benchmarks.audits
 
 # Uses the environment as it is, because GPU machines are often offline.
 gpu-check:

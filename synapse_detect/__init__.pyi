@@ -18,5 +18,8 @@ from .report.folder import write_report as write_report
 from .review import Place as Place
 from .review import Review as Review
 from .stages.chain import Stages as Stages
+from .study.audit import Audit as Audit
+from .study.estimates import estimate as estimate
+from .study.report import write_study_report as write_study_report
 
 __version__: str

@@ -84,14 +84,17 @@ class Detector:
         """
         # Detecting needs none of this, and should start at once.
         from synapse_detect.io.marks import read_marks
+        from synapse_detect.training.removed import read_removed, without_removed
         from synapse_detect.training.train import prepare, train
 
         device = choose_device(device)
         opened = open_images(images, ImageOptions(pixel_size_nm, section_thickness_nm, stack))
         settings = settings or Settings()
+        removed = read_removed(marks)
         marks = read_marks(marks, opened, mark_options.or_marking(settings.marking))
         read = partial(prepare, opened, marks, settings, stages, weights, progress=progress)
-        return cls(*or_on_cpu(lambda where: train(read(where), progress), device))
+        model, threshold, summary = or_on_cpu(lambda where: train(read(where), progress), device)
+        return cls(without_removed(model, removed), threshold, summary)
 
     def detect(
         self,

@@ -16,6 +16,7 @@ from synapse_detect.io.files import atomic_path, check_output
 from synapse_detect.io.replacing import sha256, some_of, swap_in
 from synapse_detect.io.run_record import RECORD, RunRecord, read_record
 
+JOURNAL = ".scores.sqlite"
 NOTICE = "UNFINISHED.txt"
 NOTICE_TEXT = (
     "This run of synapse-detect has not finished. If it has stopped, run the same command again.\n"
@@ -33,7 +34,7 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.journal = path / ".scores.sqlite"
+        self.journal = path / JOURNAL
         self.staging = path / ".unfinished"
         if record := read_record(self.staging / RECORD):  # stopped while moving complete results
             self._move_into_place(record)

@@ -20,13 +20,14 @@ from synapse_detect.geometry.blocks import Block, Span, Tile
 from synapse_detect.io.images import Image
 
 COMMIT_EVERY_S = 0.25
+ORIGINS_Z = -1
 # The exclusive mode needs no shared memory, so the log works on network file systems too.
 SETTINGS = """
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 """
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 # Work under another schema is that of another version, which is never reused.
 SCHEMA = f"""
 BEGIN;
@@ -36,6 +37,8 @@ CREATE TABLE blocks (
     tissue_um2 REAL, is_inverted INTEGER, coverage BLOB, candidates BLOB,
     PRIMARY KEY (work, z, top, left)
 );
+DROP TABLE IF EXISTS places;
+CREATE TABLE places (work TEXT, z INTEGER, rows BLOB, PRIMARY KEY (work, z));
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
@@ -89,9 +92,29 @@ class Journal:
         """The candidates and the area of one image's blocks, layer by layer."""
         query = "SELECT z, spans, tissue_um2, candidates FROM blocks WHERE work = ? ORDER BY z, top, left"
         for z, spans, tissue_um2, candidates in self._database.execute(query, [self._keys[image]]):
-            rows, columns = np.frombuffer(spans, np.int64).reshape(2, -1).tolist()
-            block = Block(image, z, Span(*rows), Span(*columns))
-            yield ScoredBlock(block, np.frombuffer(candidates, CANDIDATE), tissue_um2)
+            yield ScoredBlock(_block(image, z, spans), np.frombuffer(candidates, CANDIDATE), tissue_um2)
+
+    def tissue(self, image: int) -> Iterator[tuple[Block, float, bytes | None]]:
+        """The area and the coverage of one image's blocks, layer by layer."""
+        query = "SELECT z, spans, tissue_um2, coverage FROM blocks WHERE work = ? ORDER BY z, top, left"
+        for z, spans, tissue_um2, coverage in self._database.execute(query, [self._keys[image]]):
+            yield _block(image, z, spans), tissue_um2, coverage
+
+    def add_places(self, image: int, z: int, rows: np.ndarray) -> None:
+        """For audits: a layer's rows of z, y, x, score and probability.
+
+        At `ORIGINS_Z`, the z, y, x and class of the model's examples from a file of the same name.
+        """
+        row = self._keys[image], z, rows.astype(np.float64).tobytes()
+        self._database.execute("INSERT OR REPLACE INTO places VALUES (?, ?, ?)", row)
+
+    def places(self, image: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The (n, 5) rows of all layers and the (m, 4) of the examples; None if none were added."""
+        query = "SELECT rows FROM places WHERE work = ? ORDER BY z"
+        parts = [part for (part,) in self._database.execute(query, [self._keys[image]])]
+        if not parts:
+            return None
+        return np.frombuffer(b"".join(parts[1:])).reshape(-1, 5), np.frombuffer(parts[0]).reshape(-1, 4)
 
     @cached_property
     def candidate_count(self) -> int:
@@ -116,7 +139,13 @@ class Journal:
 
     def drop_other_work(self) -> None:
         stored = {key for (key,) in self._database.execute("SELECT DISTINCT work FROM blocks")}
-        self._database.executemany("DELETE FROM blocks WHERE work = ?", zip(stored - set(self._keys)))
+        for table in ("blocks", "places"):
+            self._database.executemany(f"DELETE FROM {table} WHERE work = ?", zip(stored - set(self._keys)))
+
+
+def _block(image: int, z: int, spans: bytes) -> Block:
+    rows, columns = np.frombuffer(spans, np.int64).reshape(2, -1).tolist()
+    return Block(image, z, Span(*rows), Span(*columns))
 
 
 @contextmanager

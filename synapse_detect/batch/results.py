@@ -9,6 +9,8 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from synapse_detect.batch.audit_places import keeping_places
+from synapse_detect.batch.counting_frame import FRAME_COLUMNS, CountingFrame
 from synapse_detect.batch.journal import Journal
 from synapse_detect.batch.tallies import TYPE_COLUMNS, Tally
 from synapse_detect.batch.volumes import ROWS_AT_ONCE, SynapseTable, VolumeCounter
@@ -16,10 +18,10 @@ from synapse_detect.config import BlockSettings
 from synapse_detect.detection.candidates import CANDIDATE
 from synapse_detect.detection.familiarity import clear_and_plausible, familiarity
 from synapse_detect.detection.measurements import outlines_nm, type_examples
-from synapse_detect.detection.profiles import detections_table, select_layers, whole_layers
+from synapse_detect.detection.profiles import ScoredLayer, detections_table, select_layers, whole_layers
 from synapse_detect.detection.synapses import Found, find_synapses
 from synapse_detect.geometry.blocks import Block, grid, is_volume
-from synapse_detect.io.exports import EXPORTS, OUTLINES, export_detections, safe_file_name
+from synapse_detect.io.exports import EXPORTS, OUTLINES, export_detections, readable_path, safe_file_name
 from synapse_detect.io.files import atomic_path, write_table
 from synapse_detect.io.images import Image
 from synapse_detect.io.label_images import label_name, writing_labels
@@ -27,6 +29,7 @@ from synapse_detect.model import Model
 from synapse_detect.progress import Progress
 
 if TYPE_CHECKING:
+    from synapse_detect.io.marks import Marks
     from synapse_detect.io.segmentation import Segmentation
 
 DETECTIONS, SUMMARY, SYNAPSES = "detections.csv", "summary.csv", "synapses.csv"
@@ -56,6 +59,9 @@ SUMMARY_COLUMNS = {
     "inverted_share": "float",
     "mean_length_nm": "float",
     "mean_area_um2": "float",
+    **FRAME_COLUMNS,
+    "animal": "str",
+    "group": "str",
 }
 
 
@@ -82,7 +88,7 @@ def _density_name(image: Image) -> str:
 
 
 def _overlay_name(image: Image, z: int) -> str:
-    return f"{OVERLAY}/{safe_file_name(image.name)}.z{z:0{len(str(image.shape[0] - 1))}}.png"
+    return f"{OVERLAY}/{readable_path(image.name)}.z{z:0{len(str(image.shape[0] - 1))}}.png"
 
 
 def write_results(
@@ -95,15 +101,23 @@ def write_results(
     counted_threshold: float,
     exports: Sequence[str],
     neurons: "Segmentation | None",
+    decisions: "Marks | None",
     progress: Progress,
 ) -> None:
     """Write the results of the images whose indices are in `scored`.
 
     The tables list the scores from `threshold`. Counts, maps and exports hold those from `counted_threshold`.
     """
-    layers = select_layers(
-        model, images, whole_layers(itertools.chain.from_iterable(map(journal.read, scored)))
-    )
+
+    def read_layers() -> Iterator[ScoredLayer]:
+        blocks = itertools.chain.from_iterable(map(journal.read, scored))
+        return keeping_places(select_layers(model, images, whole_layers(blocks)), model, images, journal)
+
+    layers, marked = read_layers(), 0
+    if decisions is not None:
+        from synapse_detect.batch.decisions import decided
+
+        layers, marked = decided(read_layers, images, decisions, model.settings), len(decisions.points)
     rows, type_rows = [], []
     ids_each = MOST_PROFILES if model.settings.is_whole else 1
     with ExitStack() as stack:
@@ -124,8 +138,10 @@ def write_results(
             if OVERLAY in exports:
                 own = _with_overlays(folder, image, own, journal, model.settings.grid, counted_threshold)
             if LABELS in exports:
-                own = _with_labels(folder, image, own, journal.candidate_count * ids_each, counted_threshold)
-            row, by_type = _write_image(folder, image, own, counter, model, counted_threshold, exports)
+                largest_id = (journal.candidate_count + marked) * ids_each
+                own = _with_labels(folder, image, own, largest_id, counted_threshold)
+            frame = None if is_volume(image) else CountingFrame(image, journal.tissue(index))
+            row, by_type = _write_image(folder, image, own, counter, frame, model, counted_threshold, exports)
             rows.append(row | {"inverted_share": journal.inverted_share(index)})
             type_rows += by_type
         if synapses is not None:
@@ -195,7 +211,7 @@ def _with_overlays(
         blocks = (Block(layer.image, layer.z, *spans) for spans in itertools.product(*grid(image, settings)))
         coverages = ((block, journal.coverage(block)) for block in blocks)
         points, outlines = np.column_stack([found["y"], found["x"]]), list(_outlines_px(found, image))
-        picture = overlay(image, layer.z, points, coverages=coverages, outlines_px=outlines)
+        picture = overlay(image, layer.z, points, coverages=coverages, outlines_px=outlines, ids=found["id"])
         write_png(folder / _overlay_name(image, layer.z), picture)
         yield result, listed
 
@@ -220,6 +236,7 @@ def _write_image(
     image: Image,
     layers: Iterable[Layer],
     counter: VolumeCounter | None,
+    frame: CountingFrame | None,
     model: Model,
     counted_threshold: float,
     exports: Sequence[str],
@@ -234,6 +251,8 @@ def _write_image(
         clarity += clear_and_plausible(layer.candidates)
         if counter is not None:
             counter.add(synapses, tally)
+        if frame is not None:
+            frame.add(found)
         if point_formats:
             kept.append(found)
     if point_formats:
@@ -254,5 +273,8 @@ def _write_image(
         **tally.in_all(tissue_um2, volume_um3),
         **familiarity(clarity, model.clear_share),
         "threshold": counted_threshold,
+        **(frame.figures() if frame else {}),
+        "animal": image.animal,
+        "group": image.group,
     }
     return row, [{"image": image.name} | own for own in tally.by_type(tissue_um2, volume_um3)]

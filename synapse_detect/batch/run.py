@@ -76,6 +76,7 @@ def detect_to_folder(
     within: Any = None,
     exclude: Any = None,
     segmentation: Any = None,
+    decisions: Any = None,
     exports: Sequence[str] = (),
     tile_size_px: int | None = None,
     workers: int | None = None,
@@ -90,11 +91,12 @@ def detect_to_folder(
 
     Args:
         detector: A detector, or the path of a saved one.
-        images: Files, folders, arrays, tensors, or what `open_images` returns.
+        images: Files, folders, a study table, arrays, tensors, or what `open_images` returns.
         threshold: The least accepted score. 0 adds the low scores to the tables, but not to the counts.
         within: Count only what lies here: masks, ROIs or tables of regions, as files, folders or arrays.
         exclude: The same for what is neither searched nor counted.
         segmentation: An image of neuron ids for each stack, as a file, a folder or an array.
+        decisions: Marks, as `review` saves them. Its synapses count, and its background does not.
         exports: Any of napari, imagej, nml, overlay and labels.
         workers: Start a Dask cluster of this many processes on this machine.
         scheduler: The address of a running Dask scheduler.
@@ -130,6 +132,11 @@ def detect_to_folder(
     record = _record(detector, model_files, opened, keys, threshold, counted_threshold, exports)
     for image, facts in zip(opened, record["inputs"], strict=True):
         facts["segmentation"] = neurons and neurons.identity(image)
+    marks = None
+    if decisions is not None:
+        from synapse_detect.batch.decisions import read_decisions
+
+        marks, record["decisions"] = read_decisions(decisions, opened, detector.settings)
     names = partial(file_names, exports=exports, model=detector.model, has_neurons=neurons is not None)
 
     with locked_folder(Path(folder)) as output:
@@ -163,6 +170,7 @@ def detect_to_folder(
                 counted_threshold,
                 exports,
                 neurons,
+                marks,
                 progress,
             )
             journal.drop_other_work()
@@ -270,6 +278,9 @@ def _record(
             {
                 "name": image.name,
                 "files": list(map(str, image.paths)),
+                "layer_names": list(image.volume_names),
+                "group": image.group,
+                "animal": image.animal,
                 "shape": list(image.shape),
                 "pixel_size_nm": image.pixel_size_nm,
                 "section_thickness_nm": image.section_thickness_nm,
@@ -297,6 +308,7 @@ def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) 
     has_same_images = before <= now if earlier.failures else before == now
     areas = {image.name: image.area for image in earlier.inputs}
     neurons = {image.name: image.segmentation for image in earlier.inputs}
+    members = {image.name: (image.group, image.animal) for image in earlier.inputs}
     differences = {
         # First, since another version may give the same model another fingerprint.
         "another version": earlier.version != record.version,
@@ -310,6 +322,12 @@ def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) 
         "another --segmentation": any(
             neurons.get(image.name, image.segmentation) != image.segmentation for image in record.inputs
         ),
+        "other --decisions": earlier.decisions != record.decisions,
+        "other animals or groups": any(
+            members[image.name] != (image.group, image.animal)
+            for image in record.inputs
+            if image.name in members
+        ),
         "other or changed images": not has_same_images,
     }
     for cause, differs in differences.items():
@@ -318,10 +336,12 @@ def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) 
 
 
 def _read_summary(output: RunFolder) -> pd.DataFrame:
-    types = {name: kind for name, kind in SUMMARY_COLUMNS.items() if name != "image"}
+    types = {name: kind for name, kind in SUMMARY_COLUMNS.items() if kind != "str"}
     path = output.path / SUMMARY
     try:
-        summary = pd.read_csv(path, dtype=types, converters={"image": unescape_cell})
+        summary = pd.read_csv(
+            path, dtype=types, converters=dict.fromkeys(SUMMARY_COLUMNS.keys() - types, unescape_cell)
+        )
         return summary[list(SUMMARY_COLUMNS)]
     except (KeyError, TypeError, ValueError):
         raise InputError(

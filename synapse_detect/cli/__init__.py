@@ -15,6 +15,7 @@ from synapse_detect.cli.options import with_groups
 from synapse_detect.cli.quickstart import demo, sample
 from synapse_detect.cli.review import review
 from synapse_detect.cli.score import score
+from synapse_detect.cli.study import audit, report
 from synapse_detect.cli.train import train
 from synapse_detect.errors import InputError
 
@@ -24,7 +25,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, detect, evaluate, score, sample, demo, review, info, doctor):
+for command in (train, detect, audit, report, evaluate, score, sample, demo, review, info, doctor):
     app.command()(with_groups(command))
 
 

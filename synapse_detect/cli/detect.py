@@ -35,6 +35,9 @@ def detect(
         Path | None,
         typer.Option(metavar="IMAGE", help="Neuron ids, at any resolution. Adds them and an edge list."),
     ] = None,
+    decisions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A review's marks, which overrule the model.")
+    ] = None,
     export: Annotated[
         list[str] | None,
         typer.Option(
@@ -65,6 +68,7 @@ def detect(
             within=within or None,
             exclude=exclude or None,
             segmentation=segmentation,
+            decisions=decisions,
             exports=export or (),
             tile_size_px=tile_size,
             workers=workers,

@@ -95,7 +95,9 @@ ImageGroup = Annotated[ImageOptions, IMAGE_FLAGS]
 MarkGroup = Annotated[MarkOptions, MARK_FLAGS]
 MethodGroup = Annotated[MethodOptions, METHOD_FLAGS]
 
-Images = Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files, or folders of them.")]
+Images = Annotated[
+    list[Path], Argument(metavar="IMAGE...", help="Image files, folders of them, or a study table.")
+]
 MarkFiles = Annotated[
     list[Path],
     Option(

@@ -31,7 +31,7 @@ def review(
     device: shared.Device = "auto",
 ) -> None:
     """Mark, train and proofread in a napari window. Each change is saved as it is made."""
-    _check_window_can_open()
+    check_window_can_open("review", "mark in Fiji and use train")
     from synapse_detect.review import default_review_path
 
     session = sd.Review(
@@ -58,13 +58,13 @@ def review(
     typer.echo(f"{session.path} holds {counts}." if session.path.exists() else "Nothing was changed.")
 
 
-def _check_window_can_open() -> None:
+def check_window_can_open(command: str, other_way: str) -> None:
     if importlib.util.find_spec("napari") is None:
-        raise InputError("review needs napari; in the project's folder, run: pip install '.[napari]'")
+        raise InputError(f"{command} needs napari; in the project's folder, run: pip install '.[napari]'")
     # Where Qt finds no display it aborts the process, so another process tries first.
     probe = "from qtpy.QtWidgets import QApplication; QApplication([])"
     if subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode:
         raise InputError(
-            "review cannot open a window; run it on a desktop or through `ssh -X`, with Qt's libraries "
-            "installed (see docs/reviewing.md), or mark in Fiji and use train"
+            f"{command} cannot open a window; run it on a desktop or through `ssh -X`, with Qt's libraries "
+            f"installed (see docs/reviewing.md), or {other_way}"
         )

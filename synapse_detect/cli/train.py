@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -35,11 +36,13 @@ def train(
 
     from synapse_detect.io.marks.marked_area import describe_area, is_narrowed
     from synapse_detect.report.pictures import area_picture, write_contact_sheet, write_png
+    from synapse_detect.training.removed import read_removed, without_removed
 
     with progress_bar() as progress:
         detector = sd.Detector.fit(
             opened, marked, settings, weights=method.weights, device=device, progress=progress
         )
+    detector = replace(detector, model=without_removed(detector.model, read_removed(marks)))
     detector.save(output)
     write_contact_sheet(sheet, opened, marked)
     if is_narrowed(marked, opened):

@@ -101,7 +101,10 @@ def table_px(corner_nm: np.ndarray, size_nm: Any, shape: np.ndarray) -> np.ndarr
 
 
 def resemblance_columns(model: Model, examples: np.ndarray) -> dict[str, Any]:
+    """Empty for an example of -1."""
     like = model.origins.iloc[examples]
+    if (examples < 0).any():
+        like = like.astype({"z": "Int64"}).mask(np.tile(examples[:, None] < 0, like.shape[1]))
     return {f"resembles_{name}": like[name].array for name in ("image", "z", "y", "x")}
 
 

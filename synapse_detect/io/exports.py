@@ -133,6 +133,11 @@ def safe_file_name(image_name: str) -> str:
     return name.decode(errors="ignore")
 
 
+def readable_path(image_name: str) -> str:
+    """`image_name` with its folders kept as folders."""
+    return "/".join(safe_file_name(part) or "%" for part in image_name.split("/"))
+
+
 def export_detections(format_name: str, detections: pd.DataFrame, image: Image, folder: PathLike) -> Path:
     """Write the detections of one image (columns z, y, x, score) atomically, and return the file.
 

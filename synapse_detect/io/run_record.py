@@ -15,12 +15,21 @@ class _Settings(BaseModel):
 
 class _Model(BaseModel):
     fingerprint: str
+    file: str | None = None
     settings: _Settings = _Settings()
 
 
 class _Input(BaseModel):
     name: str
     work: str
+    files: list[str] = []
+    layer_names: list[str] = []
+    shape: tuple[int, int, int] = (0, 0, 0)
+    pixel_size_nm: float = 0
+    section_thickness_nm: float | None = None
+    options: dict[str, Any] = {}
+    group: str = ""
+    animal: str = ""
     area: dict[str, Any] | None = None
     segmentation: str | None = None
 
@@ -38,6 +47,7 @@ class RunRecord(BaseModel):
     failures: list[Any]
     files: list[str]
     sha256: dict[str, str] = {}
+    decisions: str | None = None
 
     @property
     def written(self) -> dict[str, str | None]:

@@ -1,11 +1,8 @@
 """The report as one HTML page that needs no other file."""
 
-import base64
-import math
 from typing import Any
 
 import cv2
-import jinja2
 import numpy as np
 
 from synapse_detect import __version__
@@ -17,11 +14,11 @@ from synapse_detect.io.marks.marked_area import describe_area, is_narrowed
 from synapse_detect.model import PICTURE_NM_PER_PX, PICTURE_PX
 from synapse_detect.report import plots
 from synapse_detect.report.pictures import RING_NM, area_picture, to_display
+from synapse_detect.report.templates import data_address, render
 from synapse_detect.training.folds import guard_nm
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, WHOLE_MATCH_RADIUS_NM
 
 VIEW_SIDE_PX = 1000
-JPEG_QUALITY = 85
 
 
 def render_page(evaluation: Evaluation, sweep_plot: bytes) -> str:
@@ -36,20 +33,15 @@ def render_page(evaluation: Evaluation, sweep_plot: bytes) -> str:
         figures["learning"] = plots.plot_learning_curve(tables["learning-curve"])
     if "outlined_hits" in evaluation.headline:
         figures["lengths"] = plots.plot_lengths(tables["measurements"])
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("synapse_detect.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters |= {"fixed": _fixed, "percent": _percent, "jpeg": _jpeg}
-    return environment.get_template("page.html").render(
+    return render(
+        "page.html",
         evaluation=evaluation,
         headline=evaluation.headline,
         settings=settings,
         rows={name: table.to_dict("records") for name, table in tables.items()},
         outcome_counts=tables["outcomes"]["outcome"].value_counts().to_dict(),
         causes=tables["outcomes"]["cause"].value_counts().to_dict(),
-        figures={name: _data_address("png", content) for name, content in figures.items()},
+        figures={name: data_address("png", content) for name, content in figures.items()},
         views=[_view(view, evaluation.images[view.block.image]) for view in evaluation.views],
         area=describe_area(marks, images),
         area_picture=area_picture(images, marks) if is_narrowed(marks, images) else None,
@@ -91,20 +83,3 @@ def _differences(values: dict[str, Any], defaults: dict[str, Any], prefix: str =
         elif value != defaults[name]:
             changed[prefix + name] = value
     return changed
-
-
-def _fixed(value: float, decimals: int = 2) -> str:
-    return "–" if math.isnan(value) else f"{value:.{decimals}f}"
-
-
-def _percent(share: float, decimals: int = 0) -> str:
-    return "–" if math.isnan(share) else f"{share:.{decimals}%}"
-
-
-def _jpeg(picture: np.ndarray) -> str:
-    content = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]
-    return _data_address("jpeg", content.tobytes())
-
-
-def _data_address(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

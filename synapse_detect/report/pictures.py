@@ -18,6 +18,8 @@ from synapse_detect.io.marks.records import BOX_COLUMNS
 
 # OpenCV's order is blue, green, red.
 RED, YELLOW, BLUE, GREEN = (40, 40, 255), (0, 230, 255), (255, 160, 40), (0, 255, 0)
+WHITE = (255, 255, 255)
+LEAST_NAMED_RING_PX = 5  # In a smaller picture the ids would hide the tissue.
 SHADE, SHADE_OPACITY = (200, 70, 0), 0.45
 OVERLAY_SIDE_PX = 2048
 READ_PIXELS = 16_000_000
@@ -25,7 +27,7 @@ RING_NM = 130
 CROP_NM, CROP_PX = 900, 128
 SHEET_CROPS = 400
 AREA_LAYERS, AREA_SIDE_PX, AREA_CONTEXT_NM = 9, 1000, 5000
-CAPTION_PX, GUTTER_PX = 14, 4
+CAPTION_PX, CAPTION_LETTERS, GUTTER_PX = 14, 20, 4
 
 
 def to_display(pixels: np.ndarray) -> np.ndarray:
@@ -58,6 +60,7 @@ def overlay(
     marks_yx: ArrayLike = (),
     coverages: Iterable[tuple[Block, bytes | None]] = (),
     outlines_px: Sequence[np.ndarray] = (),
+    ids: Iterable[int] = (),
 ) -> np.ndarray:
     """Layer `z`, reduced by a whole factor to at most `OVERLAY_SIDE_PX`, with rings, dots and outlines.
 
@@ -77,7 +80,32 @@ def overlay(
     ):
         for y, x in px_to_edge(np.reshape(points, (-1, 2))) // factor:
             cv2.circle(picture, (int(x), int(y)), radius_px, colour, thickness, cv2.LINE_AA)
+    if ring_px >= LEAST_NAMED_RING_PX:
+        for number, (y, x) in zip(
+            ids, px_to_edge(np.reshape(detections_yx, (-1, 2))) // factor, strict=False
+        ):
+            _write(picture, str(number), int(x) + ring_px, int(y) - ring_px, YELLOW)
+    _scale_bar(picture, image.pixel_size_nm * factor)
     return picture
+
+
+def _write(picture: np.ndarray, text: str, x: int, y: int, colour: tuple[int, int, int]) -> None:
+    """On a black ground, and moved into the picture if need be."""
+    (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.4, 1)
+    x, y = min(x, picture.shape[1] - width), max(y, height + 1)
+    cv2.rectangle(picture, (x - 1, y - height - 1), (x + width, y + 2), (0, 0, 0), -1)
+    cv2.putText(picture, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.4, colour, 1, cv2.LINE_AA)
+
+
+def _scale_bar(picture: np.ndarray, nm_per_px: float) -> None:
+    """A round length of at most a quarter of the width, at the lower left."""
+    most_nm, bottom = picture.shape[1] * nm_per_px / 4, len(picture) - 6
+    power = 10 ** math.floor(math.log10(most_nm))
+    bar_nm = max(step * power for step in (1, 2, 5) if step * power <= most_nm)
+    bar_px = round(bar_nm / nm_per_px)
+    cv2.rectangle(picture, (5, bottom - 5), (6 + bar_px, bottom + 1), (0, 0, 0), -1)
+    cv2.rectangle(picture, (6, bottom - 4), (5 + bar_px, bottom), WHITE, -1)
+    _write(picture, f"{bar_nm:.0f} nm", 6, bottom - 9, WHITE)
 
 
 def _shade(picture: np.ndarray, factor: int, block: Block, packed: bytes | None) -> None:
@@ -140,8 +168,11 @@ def write_contact_sheet(path: PathLike, images: Sequence[Image], marks: Marks) -
     points = marks.points.iloc[:: math.ceil(len(marks.points) / SHEET_CROPS)]
     crops = []
     for point in points.itertuples():
-        crops.append(crop(images[point.image], point.z, point.y, point.x, RED if point.is_synapse else BLUE))
-        _caption(crops[-1], f"z{point.z} y{point.y:.0f} x{point.x:.0f}")
+        picture = crop(images[point.image], point.z, point.y, point.x, RED if point.is_synapse else BLUE)
+        name, z = images[point.image].locate(point.z)
+        _caption(picture, f"z{z} y{point.y:.0f} x{point.x:.0f}")
+        crops.append(np.pad(picture, ((0, CAPTION_PX), (0, 0), (0, 0))))
+        _caption(crops[-1], name[-CAPTION_LETTERS:])
     write_png(path, _sheet(crops, math.ceil(math.sqrt(1.5 * len(crops)))))
 
 

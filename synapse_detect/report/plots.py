@@ -24,7 +24,7 @@ BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#999999"  # Told apart with any colo
 BIN_NM = 20
 
 
-def _panels(
+def new_panels(
     rows: int, columns: int, size_inches: tuple[float, float], sharey: bool = True
 ) -> tuple[Figure, list[Axes]]:
     figure = Figure(size_inches, dpi=150, layout="tight")
@@ -43,7 +43,7 @@ def _png(figure: Figure) -> bytes:
 
 
 def plot_sweep(sweep: pd.DataFrame) -> bytes:
-    figure, panels = _panels(1, len(METRIC_NAMES), (12, 3), sharey=False)
+    figure, panels = new_panels(1, len(METRIC_NAMES), (12, 3), sharey=False)
     best = sweep[sweep["recommended"]]
     for panel, (metric, name) in zip(panels, METRIC_NAMES.items(), strict=True):
         panel.errorbar(sweep["k"], sweep[metric], sweep[f"{metric}_sd"], fmt="o-", color=BLUE, ecolor=GREY)
@@ -59,7 +59,7 @@ def plot_sweep(sweep: pd.DataFrame) -> bytes:
 
 
 def plot_curve(curve: pd.DataFrame, headline: dict[str, float]) -> bytes:
-    figure, (panel,) = _panels(1, 1, (5, 3.8))
+    figure, (panel,) = new_panels(1, 1, (5, 3.8))
     panel.plot(curve["recall"], curve["precision"], color=BLUE)
     panel.plot(headline["recall"], headline["precision"], "D", color=ORANGE, label="at the thresholds tested")
     panel.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.02), ylim=(0, 1.03))
@@ -68,7 +68,7 @@ def plot_curve(curve: pd.DataFrame, headline: dict[str, float]) -> bytes:
 
 
 def plot_distances(distances: pd.DataFrame) -> bytes:
-    figure, panels = _panels(2, 3, (10, 4.4))
+    figure, panels = new_panels(2, 3, (10, 4.4))
     edges_nm = np.arange(0, FARTHEST_NM + 2 * BIN_NM, BIN_NM)
     for panel, (stage, name) in zip(panels, STAGE_NAMES.items(), strict=True):
         counts, _ = np.histogram(distances[f"{stage}_nm"].clip(upper=FARTHEST_NM), edges_nm)
@@ -84,14 +84,14 @@ def plot_distances(distances: pd.DataFrame) -> bytes:
 
 
 def plot_learning_curve(curve: pd.DataFrame) -> bytes:
-    figure, (panel,) = _panels(1, 1, (5, 3.8))
+    figure, (panel,) = new_panels(1, 1, (5, 3.8))
     panel.errorbar(curve["training_marks"], curve["ap"], curve["ap_sd"], fmt="o-", color=BLUE, ecolor=GREY)
     panel.set(xlabel="Marks learned from", ylabel=METRIC_NAMES["ap"], xlim=(0, None), ylim=(0, 1.03))
     return _png(figure)
 
 
 def plot_lengths(measurements: pd.DataFrame) -> bytes:
-    figure, (panel,) = _panels(1, 1, (5, 3.8))
+    figure, (panel,) = new_panels(1, 1, (5, 3.8))
     whole = measurements[~measurements["is_cut"]]
     panel.axline((0, 0), slope=1, color=GREY)
     panel.plot(whole["marked_length_nm"], whole["length_nm"], "o", color=BLUE, markersize=4)

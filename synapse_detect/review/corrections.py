@@ -17,16 +17,9 @@ from synapse_detect.io.marks.records import by_name
 from synapse_detect.model import Origin
 from synapse_detect.review.history import Notes
 from synapse_detect.review.places import Place, by_number, nearest
+from synapse_detect.training.removed import comes_from
 
 SAME_POINT_NM = 10.0
-SAME_POINT_PX = 2.0
-
-
-def comes_from(origins: pd.DataFrame, origin: Origin) -> np.ndarray:
-    """Which examples stem from `origin`. A mark gives several."""
-    is_alike = (origins["image"] == origin.image) & (origins["z"] == origin.z)
-    is_near = np.hypot(origins["y"] - origin.y, origins["x"] - origin.x) < SAME_POINT_PX
-    return (is_alike & is_near & (origins["is_synapse"] == origin.is_synapse)).to_numpy()
 
 
 class Corrector:

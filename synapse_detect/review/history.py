@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.files import atomic_path, reading
+from synapse_detect.io.files import atomic_path
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks, read_marks, write_marks
 from synapse_detect.io.marks.marked_area import inferred_regions
@@ -17,6 +17,7 @@ from synapse_detect.io.marks.records import tidy_details, tidy_points, tidy_regi
 from synapse_detect.io.options import MarkOptions
 from synapse_detect.model import Origin
 from synapse_detect.review.places import Place
+from synapse_detect.training.removed import read_removed, removed_path
 
 
 class Notes(NamedTuple):
@@ -30,7 +31,7 @@ class History:
 
     def __init__(self, path: Path, images: Sequence[Image], marks: Any, options: MarkOptions) -> None:
         self.path, self.images = path, images
-        self.removed_path = path.with_suffix(".removed.json")
+        self.removed_path = removed_path(path)
         self._on_disk = self._read_bytes()
         self.was_resumed = self._on_disk is not None
         self.marking = options.marking
@@ -39,10 +40,7 @@ class History:
             if self.was_resumed
             else read_marks(marks, images, options)
         )
-        removed = []
-        if self.was_resumed and self.removed_path.exists():
-            with reading(self.removed_path, "a list of removed examples"):
-                removed = [Origin(**entry) for entry in json.loads(self.removed_path.read_text())]
+        removed = read_removed(path)
         self.notes = Notes(marks, tuple(removed))
         self._steps: list[tuple[Notes, Place | None]] = []
 

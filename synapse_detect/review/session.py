@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from synapse_detect.batch.run import detect_to_folder
 from synapse_detect.config import LabelSettings, Settings
 from synapse_detect.detection.scenes import read_around
 from synapse_detect.detector import Detector
@@ -30,15 +31,17 @@ from synapse_detect.io.run_record import record_beside
 from synapse_detect.kernels.devices import choose_device
 from synapse_detect.model import Neighbour, Origin
 from synapse_detect.progress import Progress, silent
-from synapse_detect.review.corrections import Corrector, comes_from
+from synapse_detect.review.corrections import Corrector
 from synapse_detect.review.details import shown_details, sides_of
 from synapse_detect.review.given import read_detections
 from synapse_detect.review.history import History, Notes
 from synapse_detect.review.live import DETECTION_COLUMNS, LiveDetections, blocks_around, in_blocks
 from synapse_detect.review.order import informative_first
 from synapse_detect.review.places import Place, by_number, nearest
+from synapse_detect.review.tables import TABLES, write_proofread_run
 from synapse_detect.stages.chain import STANDARD_STAGES
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, WHOLE_MATCH_RADIUS_NM
+from synapse_detect.training.removed import comes_from
 
 SUFFIX = ".review.csv"
 # Missed synapses lie below the threshold, so the queue reaches down to this share of it.
@@ -109,6 +112,7 @@ class Review:
         mark_options = mark_options.or_marking(marking or self.settings.marking)
         self._history = History(self.path, self.images, [] if marks is None else marks, mark_options)
         self.was_resumed = self._history.was_resumed
+        self._run = Path(detections).parent if detections and record else None
         self._given = read_detections(detections, self.images)
         self._engine = _Engine(Corrector(model, self.images) if model else None)
         self.threshold = model.threshold if model else float(self._given["score"].to_numpy().min(initial=0.5))
@@ -412,7 +416,7 @@ class Review:
         return [Path(folder, name) for name in ("proofread.csv", "proofread.safetensors", *names)]
 
     def export(self, folder: PathLike, overwrite: bool = False) -> None:
-        """Write `results` and, if there is one, the corrected model."""
+        """Write `results`, the corrected model if there is one, and the tables of `detect` in a subfolder."""
         table, model, *_ = paths = self.export_paths(folder)
         for path in paths:
             check_output(path, self._inputs, overwrite)
@@ -424,6 +428,17 @@ class Review:
                     export_detections(format_name, results[results["image"] == number], image, staging)
             if self.has_model:
                 self.detector.save(staging / model.name)
+        self._export_tables(Path(folder, TABLES))
+
+    def _export_tables(self, folder: Path) -> None:
+        """A density needs all of an image searched: by the given run, or else in this review."""
+        live = self._engine.candidates
+        if self._run is not None:
+            write_proofread_run(self._run, folder, self.marks, self.images, self.threshold)
+        elif live and sum(b.core_pixels for b in live.blocks) == sum(math.prod(i.shape) for i in self.images):
+            detect_to_folder(
+                self.detector, self.images, folder, self.threshold, decisions=self.marks, overwrite=True
+            )
 
     def _change_points(self, place: Place, points: pd.DataFrame, stated_regions: pd.DataFrame) -> None:
         self._history.change(place, points, None if self.marks.is_area_inferred else stated_regions)

@@ -10,8 +10,10 @@ import pandas as pd
 import tifffile
 from driver import RIGHT, User
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QApplication, QPushButton
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication, QLabel, QPushButton
 
+from synapse_detect import Audit, ImageOptions, detect_to_folder
 from synapse_detect.cli import app
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 
@@ -136,7 +138,23 @@ def second_visit():
     viewer.close()
 
 
+def audit_visit():
+    from synapse_detect.viewer.audit import AuditPanel
+
+    (panel,) = (widget for widget in QApplication.allWidgets() if isinstance(widget, AuditPanel))
+    panel.window().activateWindow()
+    QTest.qWaitForWindowActive(panel.window())
+    for key in "yn2u":
+        QTest.keyClick(panel.viewer.window._qt_viewer.canvas.native, key)
+    assert Audit("results").progress[0] == 2 and panel.status.text().startswith("2 of ")
+    assert np.array_equal(panel.viewer.layers["shade"].data[..., 3] == 0, panel.audit.question().is_asked)
+    texts = [label.text() for label in panel.window().findChildren(QLabel)]
+    assert not any("other.tif" in text for text in [*texts, panel.viewer.title])
+    panel.viewer.close()
+
+
 tifffile.imwrite(Path("tissue.tif"), PIXELS)
+tifffile.imwrite("other.tif", synthetic_tissue(seed=1, layers=2)[0])
 options = [f"--{name.replace('_', '-')}={value}" for name, value in SCALE.items()]
 with mock.patch("napari.run", first_visit):
     app(
@@ -144,4 +162,9 @@ with mock.patch("napari.run", first_visit):
         standalone_mode=False,
     )
 second_visit()
+detect_to_folder(
+    "tissue.review.trained.safetensors", "other.tif", "results", image_options=ImageOptions(**SCALE)
+)
+with mock.patch("napari.run", audit_visit):
+    app(["audit", "results"], standalone_mode=False)
 sys.stdout.write("Walked through.\n")

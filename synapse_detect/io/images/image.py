@@ -31,9 +31,11 @@ class Image:
         volume_names: The name of each in results and marks.
         first_layers: The z at which each starts.
         area: The part that detection counts, from `with_areas`; None for all of it.
+        group, animal: From a study table or a tree of folders; else empty.
     """
 
     area: Area | None = None
+    group = animal = ""
 
     def __init__(self, name: str, volumes: Sequence[Volume], options: ImageOptions) -> None:
         self.name = name

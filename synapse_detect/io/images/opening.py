@@ -12,6 +12,7 @@ from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder, natural_key, valid_text
 from synapse_detect.io.images.formats import FORMAT_NAMES, IMAGE_SUFFIXES, is_plain_folder
 from synapse_detect.io.images.image import Image
+from synapse_detect.io.images.study import Member, study_members
 from synapse_detect.io.images.volume import ArrayVolume, FileVolume, Volume, absolute
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
 
@@ -25,16 +26,19 @@ def open_images(
 
     Args:
         sources: A file, folder, array, tensor or Image; a sequence of these; or a mapping from names to
-            arrays. Other arrays are named by their position: "0", "1" and so on.
+            arrays. A study table or a tree of group/animal/ folders stands for its images.
+            Other arrays are named by their position: "0", "1" and so on.
         options: What the files do not say. An Image keeps the options that it was opened with.
         on_error: Called for each bad image, which is then skipped; by default the error is raised.
             One bad layer fails its whole stack, because leaving it out would shift the others.
     """
     images: list[Image] = []
     failed: list[Path] = []
-    for name, members in _groups(sources, options.stack):
+    for name, members, in_study in _groups(sources, options):
         try:
-            images.append(_open(name, members, options))
+            images.append(_open(name, members, in_study.options if in_study else options))
+            if in_study:
+                images[-1].group, images[-1].animal = in_study.group, in_study.animal
         except InputError as error:
             if on_error is None:
                 raise
@@ -43,8 +47,8 @@ def open_images(
     return _with_unique_names(images, failed)
 
 
-def _groups(sources: Any, stack: bool) -> list[tuple[str, list[Any]]]:
-    """The members of each image, under the name that it gets if it is an array."""
+def _groups(sources: Any, options: ImageOptions) -> list[tuple[str, list[Any], Member | None]]:
+    """The members of each image, under the name that it gets if it is an array; and its place in a study."""
     if isinstance(sources, Mapping):
         named = [(str(name), source) for name, source in sources.items()]
     else:
@@ -55,26 +59,29 @@ def _groups(sources: Any, stack: bool) -> list[tuple[str, list[Any]]]:
     if not named:
         raise InputError("no images were given; give a file, a folder or an array")
 
-    groups: list[tuple[str, list[Any]]] = []
-    loose_files: list[Path] = []
-    seen: set[Path] = set()
+    groups: list[tuple[str, list[Any], Member | None]] = []
+    loose_files: dict[tuple[Any, ...], tuple[list[Path], Member | None]] = {}
+    seen: dict[Path, tuple[Any, ...]] = {}
     for name, source in named:
         if not isinstance(source, str | os.PathLike):
-            groups.append((name, [source]))
+            groups.append((name, [source], None))
             continue
-        is_folder = is_plain_folder(Path(source))
-        listed = (list_folder(Path(source), IMAGE_SUFFIXES) if is_folder else []) or [Path(source)]
-        paths = [path for path in listed if absolute(path) not in seen]
-        seen.update(map(absolute, paths))
-        if not stack:
-            groups += [(name, [path]) for path in paths]
-        elif is_folder:
-            groups += [(name, paths)] if paths else []
-        else:
-            loose_files += paths
-    if loose_files:  # a shell's wildcard puts 10 before 2
-        groups.append(("", sorted(loose_files, key=natural_key)))
-    return groups
+        for member in study_members(Path(source), options) or (None,):
+            given, facts = (member.path, member[1:]) if member else (Path(source), ())
+            is_folder = is_plain_folder(given)
+            listed = (list_folder(given, IMAGE_SUFFIXES) if is_folder else []) or [given]
+            paths = [path for path in listed if absolute(path) not in seen]
+            for path in listed:
+                if seen.setdefault(absolute(path), facts) != facts:
+                    raise InputError(f"{source}: gives {path} again with other facts; give it only once")
+            if not options.stack:
+                groups += [(name, [path], member) for path in paths]
+            elif is_folder:
+                groups += [(name, paths, member)] if paths else []
+            elif paths:
+                loose_files.setdefault((facts, member and given.parent), ([], member))[0].extend(paths)
+    # A shell's wildcard puts 10 before 2.
+    return groups + [("", sorted(paths, key=natural_key), member) for paths, member in loose_files.values()]
 
 
 def _open(name: str, members: list[Any], options: ImageOptions) -> Image:
@@ -90,7 +97,7 @@ def _volume(name: str, member: Any, options: ImageOptions) -> Volume:
     elif not isinstance(member, Path):
         raise InputError(f"image {name}: is a {type(member).__name__}; give a path, an array or a tensor")
     elif is_plain_folder(member):
-        raise InputError(f"{member}: holds no {FORMAT_NAMES} image; subfolders are not searched")
+        raise InputError(f"{member}: holds no {FORMAT_NAMES} image; give a folder that does")
     else:
         volume = FileVolume(member, options)
     volume.check_is_grey()

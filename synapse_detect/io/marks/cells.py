@@ -15,6 +15,7 @@ from synapse_detect.io.limits import MAX_TABLE_BYTES
 
 SEPARATORS = ",;\t| "
 MAX_LINES_ABOVE_HEADER = 100
+NO_HEADER = "has no header with y and x; start it with image,z,y,x"
 SUMMARY_WORDS = ("total", "totals", "sum", "average", "mean")
 
 
@@ -23,14 +24,16 @@ def column_key(header: object) -> str:
     return re.sub(r"[\s_]*[(\[]?\b(px|pixels?)[)\]]?$|_px$", "", str(header).strip().casefold())
 
 
-def read_cells(path: Path, is_header: Callable[[set[str]], bool]) -> tuple[pd.DataFrame, str]:
+def read_cells(
+    path: Path, is_header: Callable[[set[str]], bool], without_header: str = NO_HEADER
+) -> tuple[pd.DataFrame, str]:
     """The stripped text of the rows that are not empty, indexed by line number, and the separator."""
     with reading(path, "a table"):
         check_size(path, path.stat().st_size, MAX_TABLE_BYTES)
         # A stray byte in a note does no harm, and one in a name or number is reported there.
         text = valid_text(path.read_bytes().decode("utf-8-sig", "surrogateescape"))
         lines = io.StringIO(text, newline="")
-        header_line, separator, header = _find_header(path, lines, is_header)
+        header_line, separator, header = _find_header(path, lines, is_header, without_header)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         rows = {}
         for row in reader:
@@ -45,12 +48,12 @@ def read_cells(path: Path, is_header: Callable[[set[str]], bool]) -> tuple[pd.Da
                 )
             rows[line] = cells[: len(header)] + [""] * (len(header) - len(cells))
     if rows and (word := rows[max(rows)][0]).casefold().rstrip(":") in SUMMARY_WORDS:
-        raise InputError(f"{path}: line {max(rows)}: is a row of {word!r}, not a mark; delete it")
+        raise InputError(f"{path}: line {max(rows)}: is a row of {word!r}; delete it")
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=header, dtype=str), separator
 
 
 def _find_header(
-    path: Path, lines: io.StringIO, is_header: Callable[[set[str]], bool]
+    path: Path, lines: io.StringIO, is_header: Callable[[set[str]], bool], without_header: str
 ) -> tuple[int, str, list[str]]:
     for number, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1), start=1):
         line = line.removeprefix("# ")  # as NumPy writes a header
@@ -61,6 +64,4 @@ def _find_header(
             ]
             if is_header({column_key(cell) for cell in header}):
                 return number, separator, header
-    raise InputError(
-        f"{path}: has no header with y and x; start it with image,z,y,x and save it as CSV UTF-8"
-    )
+    raise InputError(f"{path}: {without_header} and save it as CSV UTF-8")

@@ -1,0 +1,149 @@
+"""Do the intervals of audits hold? Simulated audits of real runs, answered from the marks. Prints Markdown.
+
+SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.audits [PART...] [--audits N] [--keep FOLDER]
+"""
+
+import argparse
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import accuracy, conditions, volumes
+from benchmarks.reference import markdown_table
+from synapse_detect import Audit, ImageOptions, detect_to_folder, open_images
+from synapse_detect.study.audit import DEFAULT_SIZE
+from synapse_detect.study.estimates import Study
+from synapse_detect.study.intervals import around
+from synapse_detect.study.marked import MarkedTissue
+from synapse_detect.study.measures import Measure
+from synapse_detect.study.sample import Answers, animal_numbers, draw
+
+OTHER = {"vnc": "epfl", "epfl": "vnc", "cortex": "coarse", "coarse": "cortex"}
+ANIMALS, BETWEEN_ANIMALS = 5, 0.1
+
+
+def audited(detector, images, marks, **options):
+    """An audit of a new run, and its marked tissue."""
+    with tempfile.TemporaryDirectory() as folder:
+        detect_to_folder(detector, images, folder, **options)
+        audit = Audit(folder, images=images)
+    return audit, MarkedTissue(audit.results, audit.frames, marks)
+
+
+def simulated(frames, summary, points, audits, size=DEFAULT_SIZE):
+    """Draws are independent, so one long sequence is cut into audits."""
+    drawn, known = draw(frames, summary, 0, range(audits * size)), {}
+    for one in drawn:
+        key = id(frames[one.image]), one.candidate, one.box
+        if key not in known:
+            known[key] = int(frames[one.image].holds(one.candidate, one.box, points[one.image]).sum())
+        one.answer = known[key]
+    expected, animals = [frame.expected for frame in frames], animal_numbers(summary)
+    return [Answers(drawn[start : start + size], expected, animals) for start in range(0, len(drawn), size)]
+
+
+def coverage(name, options):
+    """The raw count over the true one; the share of 95% intervals that hold it; their median half-width."""
+    for halves in ("ab", "ba"):
+        trial = accuracy.Trial(name, *halves, 0)
+        is_whole = name in volumes.SETS
+        for case, source in {"own model": name, "foreign model": OTHER[name]}.items():
+            detector = accuracy.Trial(source, *halves, 0).trained("default", options.keep)
+            area = {"within": trial.truth} if is_whole else {}
+            audit, marked = audited(detector, trial.images, trial.truth, **area)
+            true = audit.frames[0].counts(marked.points[0]).sum() if is_whole else len(marked.marks.synapses)
+            summary = audit.results.summary
+            ends = np.array(
+                [
+                    around(answers.total(np.ones(len(summary))))
+                    for answers in simulated(audit.frames, summary, marked.points, options.audits)
+                ]
+            )
+            yield {
+                "set": f"{name} {halves[1]}",
+                "case": case,
+                "raw": summary["counted_synapses" if is_whole else "profiles"].sum() / true,
+                "corrected": ends[:, 0].mean() / true,
+                "held": ((ends[:, 1] <= true) & (true <= ends[:, 2])).mean(),
+                "half-width": np.median(ends[:, 2] - ends[:, 0]) / true,
+            }
+
+
+def groups(name, options):
+    """How often two groups of five animals are called different, by the raw and the corrected densities.
+
+    Each animal is the test half, with an area that varies by a tenth.
+    """
+    if name in volumes.SETS:
+        return
+    trial = accuracy.Trial(name, "a", "b", 0)
+    detector, marks = trial.trained("default", options.keep), pd.read_csv(trial.truth)
+    stacks = {
+        image.name: np.stack([image.read(z) for z in range(image.shape[0])]).astype(np.float32)
+        for image in trial.images
+    }
+    # Neighbouring layers support each other, so the loss is a strip through all of them.
+    lost = marks[marks["x"] <= marks["x"].quantile(0.3)]
+    changes = {
+        "plain": (lambda _, stack: stack, marks),
+        "blur of 10 nm": (
+            lambda _, stack: conditions.IMAGING["Blur of 10 nm"](stack, trial.size_nm, None),
+            marks,
+        ),
+        "30% painted out": (
+            lambda image, stack: conditions.painted_out(stack, lost[lost["image"] == image], trial.size_nm),
+            marks.drop(lost.index),
+        ),
+    }
+    scale = ImageOptions(trial.size_nm, trial.images[0].section_thickness_nm)
+    runs = {
+        case: audited(
+            detector,
+            open_images({n: conditions.to_bytes(change(n, s)) for n, s in stacks.items()}, scale),
+            left,
+        )
+        for case, (change, left) in changes.items()
+    }
+    for case in list(runs)[1:]:
+        members = [(group, animal, *runs[group]) for group in ("plain", case) for animal in range(ANIMALS)]
+        summary = pd.concat(
+            [audit.results.summary.assign(group=group, animal=animal) for group, animal, audit, _ in members],
+            ignore_index=True,
+        )
+        frames = [frame for *_, audit, _ in members for frame in audit.frames]
+        points = [part for *_, marked in members for part in marked.points]
+        for size in (DEFAULT_SIZE, 2 * DEFAULT_SIZE):
+            calls = []
+            for answers in simulated(frames, summary, points, options.audits, size):
+                stretch = trial.random.lognormal(0, BETWEEN_ANIMALS, 2 * ANIMALS)[animal_numbers(summary)]
+                areas_um2 = summary["tissue_um2"].to_numpy() * stretch
+                measure = Measure("profiles_per_um2", summary["profiles"].to_numpy(), areas_um2, True)
+                rows = (next(Study(summary, [measure], own).comparisons()) for own in (None, answers))
+                calls.append([not low <= 1 <= high for *_, low, high in rows])
+            raw, corrected = np.mean(calls, 0)
+            yield {"set": name, "case": case, "draws": size, "raw": raw, "corrected": corrected}
+
+
+PARTS = {"coverage": coverage, "groups": groups}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--audits", type=int, default=400)
+    parser.add_argument("--sets", nargs="+", choices=OTHER, default=OTHER)
+    parser.add_argument("--keep", type=Path, help="a folder in which trained models are kept and reused")
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", "light and dark")
+    with tempfile.TemporaryDirectory() as scratch:
+        options.keep = options.keep or Path(scratch)
+        for part in map(PARTS.get, options.parts or PARTS):
+            table = pd.DataFrame(row for name in options.sets for row in part(name, options)).round(3)
+            print(part.__doc__, markdown_table(table.to_dict("records")), "", sep="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""From a finished run to estimates: audits, animals and groups."""

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import tifffile
+
+from synapse_detect import ImageOptions, InputError, open_images
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("t/wt/m1/1.tif", "t/wt/m1/2.tif", "t/ko/m1/day 1/1.tif", "t/results/overlay/1.tif"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(name, np.eye(40, dtype=np.uint8))
+    (tmp_path / "t/results/run.json").touch()
+
+
+def facts(source, **options):
+    images = open_images(source, ImageOptions(**{"pixel_size_nm": 9} | options))
+    return [(image.group, image.animal, image.pixel_size_nm, image.shape[0]) for image in images]
+
+
+def test_a_tree_gives_groups_and_animals_and_passes_over_results():
+    assert facts("t") == [("ko", "m1", 9, 1), ("wt", "m1", 9, 1), ("wt", "m1", 9, 1)]
+    assert facts("t", stack=True) == [("ko", "m1", 9, 1), ("wt", "m1", 9, 2)]
+    with pytest.raises(InputError, match="may be a group or an animal"):
+        facts("t/wt")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,animal,group,pixel_size_nm\nwt/m1/1.tif,01,NA,4.6\nwt/m1/2.tif,2,NA,\n",
+        "My study\n\nGroup;Animal;File;Pixel size nm\nNA; 01;wt\\m1\\1.tif;4,6\n;;;\nna;2;wt/m1/2.tif;\n",
+    ],
+)
+def test_a_table_gives_them_and_each_pixel_size_as_people_save_it(text, tmp_path):
+    (tmp_path / "t/study.csv").write_text(text)
+    assert facts("t/study.csv") == [("NA", "01", 4.6, 1), ("NA", "2", 9, 1)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("wt/m1/1.tif,a,g,\nwt/m1/2.tif,,g,", "line 3: has no animal"),
+        ("wt/m1/1.tif,a,g,\nwt/m1/1.tif,b,g,", "line 3: lists wt/m1/1.tif again"),
+        ("wt/m1,a,g,\nwt/m1/1.tif,b,g,", "1.tif again with other facts"),
+        ("wt/m1/1.tif,a,All,", "named 'all'"),
+        ("wt/m1/1.tif,a,g,0.0046", "line 2: .* implausible"),
+    ],
+)
+def test_a_table_that_is_unclear_is_refused(rows, cause, tmp_path):
+    (tmp_path / "t/study.csv").write_text(f"image,animal,group,pixel_size_nm\n{rows}\n")
+    with pytest.raises(InputError, match=cause):
+        facts("t/study.csv")
