@@ -10,7 +10,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from synapse_detect import Detector, ImageOptions, Review, Settings, open_images, read_marks, score_detections
+from synapse_detect import (
+    Detector,
+    ImageOptions,
+    Review,
+    Settings,
+    open_images,
+    read_marks,
+    score_detections,
+    write_study_report,
+)
 from synapse_detect.io.marks import read_points_table
 
 FORMATS = sorted((Path(__file__).parent / "stored").iterdir())
@@ -58,6 +67,8 @@ def test_a_review_goes_on_with_its_decisions_and_removed_example(stored):
 def test_a_result_folder_opens(stored):
     review = Review(tissue(stored), stored / "other.csv", detections=stored / "results")
     assert len(review.detections) == pd.read_csv(stored / "results/summary.csv")["profiles"].item() > 3
+    density = pd.read_csv(stored / "results/summary.csv")["profiles_per_um2"].item()
+    assert write_study_report(stored / "results").table["estimate"][0] == pytest.approx(density, abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["default", "fast"])

@@ -84,17 +84,17 @@ def overlay(
         for number, (y, x) in zip(
             ids, px_to_edge(np.reshape(detections_yx, (-1, 2))) // factor, strict=False
         ):
-            _write(picture, str(number), int(x) + ring_px, int(y) - ring_px, YELLOW)
+            _write(picture, str(number), int(x) + ring_px, int(y) - ring_px)
     _scale_bar(picture, image.pixel_size_nm * factor)
     return picture
 
 
-def _write(picture: np.ndarray, text: str, x: int, y: int, colour: tuple[int, int, int]) -> None:
+def _write(picture: np.ndarray, text: str, x: int, y: int) -> None:
     """On a black ground, and moved into the picture if need be."""
     (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.4, 1)
     x, y = min(x, picture.shape[1] - width), max(y, height + 1)
     cv2.rectangle(picture, (x - 1, y - height - 1), (x + width, y + 2), (0, 0, 0), -1)
-    cv2.putText(picture, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.4, colour, 1, cv2.LINE_AA)
+    cv2.putText(picture, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.4, WHITE, 1, cv2.LINE_AA)
 
 
 def _scale_bar(picture: np.ndarray, nm_per_px: float) -> None:
@@ -105,7 +105,7 @@ def _scale_bar(picture: np.ndarray, nm_per_px: float) -> None:
     bar_px = round(bar_nm / nm_per_px)
     cv2.rectangle(picture, (5, bottom - 5), (6 + bar_px, bottom + 1), (0, 0, 0), -1)
     cv2.rectangle(picture, (6, bottom - 4), (5 + bar_px, bottom), WHITE, -1)
-    _write(picture, f"{bar_nm:.0f} nm", 6, bottom - 9, WHITE)
+    _write(picture, f"{bar_nm:.0f} nm", 6, bottom - 9)
 
 
 def _shade(picture: np.ndarray, factor: int, block: Block, packed: bytes | None) -> None:

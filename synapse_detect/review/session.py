@@ -1,6 +1,7 @@
 """A review: marks, a model and its detections, kept in step."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -428,16 +429,20 @@ class Review:
                     export_detections(format_name, results[results["image"] == number], image, staging)
             if self.has_model:
                 self.detector.save(staging / model.name)
-        self._export_tables(Path(folder, TABLES))
+        try:
+            self._export_tables(Path(folder, TABLES), overwrite)
+        except InputError as error:
+            warnings.warn(f"the export has no new counts, since {error}", stacklevel=2)
 
-    def _export_tables(self, folder: Path) -> None:
+    def _export_tables(self, folder: Path, overwrite: bool) -> None:
         """A density needs all of an image searched: by the given run, or else in this review."""
         live = self._engine.candidates
         if self._run is not None:
-            write_proofread_run(self._run, folder, self.marks, self.images, self.threshold)
+            threshold = None if self.has_model else self.threshold  # Another model's means nothing there.
+            write_proofread_run(self._run, folder, self.marks, self.images, threshold, overwrite)
         elif live and sum(b.core_pixels for b in live.blocks) == sum(math.prod(i.shape) for i in self.images):
             detect_to_folder(
-                self.detector, self.images, folder, self.threshold, decisions=self.marks, overwrite=True
+                self.detector, self.images, folder, self.threshold, decisions=self.marks, overwrite=overwrite
             )
 
     def _change_points(self, place: Place, points: pd.DataFrame, stated_regions: pd.DataFrame) -> None:

@@ -15,9 +15,11 @@ from synapse_detect import (
 )
 from synapse_detect.config import BlockSettings
 from synapse_detect.geometry.blocks import home_block
+from synapse_detect.model import Origin
 from synapse_detect.review import live
 from synapse_detect.review.order import informative_first
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+from synapse_detect.training.removed import comes_from
 
 COLUMNS = ["z", "y", "x", "score"]
 
@@ -186,3 +188,18 @@ def test_training_uses_the_decisions_can_be_cancelled_and_is_resumed(quick_setti
     assert np.abs(examples.origins[~examples.is_synapse, 1:].numpy() - synapses[0]).max(1).min() < 0.1
     assert review.detector.fingerprint == trained.fingerprint  # Nothing is left to correct.
     assert Review(images, review.path, device="cpu").detector.fingerprint == trained.fingerprint
+
+
+def test_train_leaves_out_the_examples_that_a_review_removed(quick_settings, tmp_path):
+    pixels, marks = synthetic_tissue(seed=0, height=400, width=400)
+    images, settings = (
+        open_images(pixels, ImageOptions(PIXEL_SIZE_NM)),
+        quick_settings.changed({"threshold": 0.5}),
+    )
+    review = Review(images, tmp_path / "r.csv", marks=marks, settings=settings, device="cpu")
+    review.train()
+    before = review.detector.model.origins
+    origin = Origin(**before.loc[~before["is_synapse"], list(Origin._fields)].to_dict("records")[0])
+    review.remove_example(origin)
+    after = Detector.fit(images, review.path, settings, device="cpu").model.origins
+    assert len(after) == len(before) - comes_from(before, origin).sum() < len(before)

@@ -99,6 +99,8 @@ def test_a_reviews_decisions_reach_the_tables_and_the_report(results, finished_s
     before = pd.read_csv(results / "summary.csv")
     images = open_images(finished_study / "images", SCALE)
     review = Review(images, tmp_path / "r.csv", detections=results, device="cpu")
+    review.export(tmp_path / "untouched")
+    assert pd.read_csv(tmp_path / "untouched/proofread/summary.csv").equals(before)
     *rejected, kept = map(Place.of, review.shown().query("image == 1").head(3).itertuples())
     for place in rejected:
         review.reject(place)
