@@ -14,7 +14,7 @@ import pandas as pd
 from benchmarks import accuracy, conditions, volumes
 from benchmarks.reference import markdown_table
 from synapse_detect import Audit, ImageOptions, detect_to_folder, open_images
-from synapse_detect.study.audit import DEFAULT_SIZE
+from synapse_detect.study.audit import DEFAULT_SIZE, SIZE_PER_GROUP
 from synapse_detect.study.estimates import Study
 from synapse_detect.study.intervals import around
 from synapse_detect.study.marked import MarkedTissue
@@ -115,7 +115,7 @@ def groups(name, options):
         )
         frames = [frame for *_, audit, _ in members for frame in audit.frames]
         points = [part for *_, marked in members for part in marked.points]
-        for size in (DEFAULT_SIZE, 2 * DEFAULT_SIZE):
+        for size in (DEFAULT_SIZE, 2 * SIZE_PER_GROUP):
             calls = []
             for answers in simulated(frames, summary, points, options.audits, size):
                 stretch = trial.random.lognormal(0, BETWEEN_ANIMALS, 2 * ANIMALS)[animal_numbers(summary)]

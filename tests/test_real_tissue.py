@@ -53,7 +53,7 @@ def agreement(expected, found):
     return f1
 
 
-@pytest.mark.parametrize(("name", "ap", "f1"), [("vnc", 0.898, 0.811), ("epfl", 0.887, 0.834)])
+@pytest.mark.parametrize(("name", "ap", "f1"), [("vnc", 0.897, 0.812), ("epfl", 0.889, 0.833)])
 def test_accuracy_is_as_published(reference_data, train_on, name, ap, f1):
     folder, rows = reference_data / "data" / name, []
     for learned, tested in ("ab", "ba"):

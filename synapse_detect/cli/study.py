@@ -14,7 +14,8 @@ Results = Annotated[Path, typer.Argument(metavar="RESULTS", help="The folder tha
 def audit(
     results: Results,
     size: Annotated[
-        int | None, typer.Option(metavar="N", help="Draws in all; 300 by default. More extend the audit.")
+        int | None,
+        typer.Option(metavar="N", help="Draws in all: 300, or 450 a group. More extend the audit."),
     ] = None,
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Each seed is an audit of its own; the latest by default.")

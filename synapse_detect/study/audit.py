@@ -19,6 +19,8 @@ from synapse_detect.study.sample import Answers, Draw, animal_numbers, draw
 
 AUDITS = "audits"
 DEFAULT_SIZE, LEAST_SIZE, MOST_SIZE = 300, 30, 100_000
+# With fewer, the audit's own error would often hide a loss of a third.
+SIZE_PER_GROUP = 450
 CONTEXT_NM, CONTEXT_DEPTH_NM = 500.0, 200.0
 
 
@@ -65,7 +67,7 @@ class Audit:
 
     Args:
         folder: What `detect` wrote.
-        size: The number of draws; by default 300, or as before. A larger one extends the audit.
+        size: The number of draws; by default as before, or 300, or 450 for each of several groups.
         seed: Each seed is an audit of its own. By default the latest goes on.
         images: Only for arrays, or files that have moved.
     """
@@ -94,7 +96,9 @@ class Audit:
         self.path = Path(folder, AUDITS, f"{self.results.identity}-seed{self._stored.seed}.json")
         self._on_disk = self._read_bytes()
         draws = self._stored.draws
-        turns = range(len(draws), max(size or len(draws) or DEFAULT_SIZE, len(draws)))
+        groups = self.results.summary["group"].nunique()
+        size = size or len(draws) or (SIZE_PER_GROUP * groups if groups > 1 else DEFAULT_SIZE)
+        turns = range(len(draws), max(size, len(draws)))
         known = {one.piece: one.answer for one in draws}
         for new in draw(self.frames, self.results.summary, self._stored.seed, turns):
             draws.append(new.model_copy(update={"answer": known.get(new.piece)}))
