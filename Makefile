@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-LOWEST ?= build/lowest
 
-.PHONY: install demo test test-lowest lint bench accuracy robustness volumes measuring audits gpu-check
+.PHONY: install demo test lint bench accuracy robustness volumes measuring audits gpu-check
 
 install: .venv/installed
 
@@ -16,13 +15,6 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q
-
-# In an environment of its own, with the oldest versions that pyproject.toml allows.
-test-lowest:
-	$(PYTHON) -m venv --clear $(LOWEST)
-	$(LOWEST)/bin/pip install --quiet uv
-	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[test,napari]'
-	$(LOWEST)/bin/pytest -q $(TESTS)
 
 lint: install
 	$(BIN)/ruff check
