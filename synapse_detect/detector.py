@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -43,6 +44,13 @@ if TYPE_CHECKING:
 
 def inversion_notice(names: Sequence[str]) -> str:
     return f"light and dark were swapped in {some_of(names)}, to match the training tissue."
+
+
+def absence_notice(name: str, share: float) -> str:
+    return (
+        f"{100 * share:.3g}% of {name} is absent from its store, and was neither searched nor counted; "
+        "if the volume is not meant to have gaps, copy it again."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,10 +191,13 @@ class Detector:
 
             opened = with_areas(opened, within, exclude)
         inverted: set[int] = set()
+        absent_pixels, read_pixels = np.zeros((2, len(opened)))
 
         def noted(scored: ScoredBlock) -> ScoredBlock:
             if scored.is_inverted and scored.tissue_um2:
                 inverted.add(scored.block.image)
+            absent_pixels[scored.block.image] += scored.absent_share * scored.block.core_pixels
+            read_pixels[scored.block.image] += scored.block.core_pixels
             return scored
 
         blocks = map(noted, self.score(opened, tile_size_px, progress))
@@ -194,6 +205,9 @@ class Detector:
         found = list(find_synapses(self.model, opened, layers, threshold, threshold or self.threshold))
         if inverted:
             warnings.warn(inversion_notice([opened[index].name for index in sorted(inverted)]), stacklevel=3)
+        for image, share in zip(opened, absent_pixels / read_pixels, strict=True):
+            if share:
+                warnings.warn(absence_notice(image.name, share), stacklevel=3)
         return opened, found
 
     def score(
@@ -212,17 +226,17 @@ class Detector:
         if blocks:
             tiles, total = tiles_of(images, blocks, self.settings), sum(block.core_pixels for block in blocks)
 
-        def checked() -> Iterator[list[ScoredBlock]]:
+        def checked() -> Iterator[ScoredBlock]:
             work, done = partial(score_tile, self.model, images, keep_vectors=keep_vectors), 0
             for results in map_in_order(work, tiles, self.device):
                 for failure in (result for result in results if isinstance(result, Unreadable)):
                     raise InputError(failure.message)
                 scored = [result for result in results if isinstance(result, ScoredBlock)]
                 done += sum(result.block.core_pixels for result in scored)
-                yield scored
+                yield from scored
                 progress("Detecting", done, total)
 
-        yield from layer_by_layer(checked())
+        yield from layer_by_layer(checked(), images)
 
     def threshold_or(self, threshold: float | None) -> float:
         if threshold is not None and not 0 <= threshold <= 1:

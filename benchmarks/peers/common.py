@@ -31,7 +31,7 @@ def working_layers(image, layers, device, nm_per_px=WORKING_NM):
         parts = map_in_order(lambda z: working_layer(image, z, nm_per_px), layers, device)
         return torch.from_numpy(np.stack(list(parts)))
     rows, columns = (Span(0, side, 0, side) for side in image.shape[1:])
-    stored = torch.stack(read_blocks([image], [Block(0, z, rows, columns) for z in layers], device))
+    stored = torch.stack(read_blocks([image], [Block(0, z, rows, columns) for z in layers], 0, device))
     small = kernels.shrink(stored, max(nm_per_px / image.pixel_size_nm, 1))
     deviation, mean = torch.std_mean(small, (1, 2), keepdim=True)
     return (small - mean) / (deviation + 1e-6)

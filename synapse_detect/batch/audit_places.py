@@ -33,7 +33,7 @@ def keeping_places(
                 by_file.get(PurePosixPath(name).name, none) + np.array([first, 0, 0, 0])
                 for name, first in files
             ]
-            journal.add_places(layer.image, ORIGINS_Z, np.concatenate(own))
+            journal.add_places(layer.image, ORIGINS_Z, np.concatenate(own) - (*image.corner, 0))
         kept = accepted(layer.candidates[~layer.candidates["is_outside"]], LEAST_AUDITED_SCORE)
         scores, z = kept["final_score"], layer.z + kept["below_nm"] / (image.section_thickness_nm or 1)
         probabilities = model.probability(scores)

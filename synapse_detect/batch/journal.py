@@ -27,14 +27,14 @@ PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 """
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 # Work under another schema is that of another version, which is never reused.
 SCHEMA = f"""
 BEGIN;
 DROP TABLE IF EXISTS blocks;
 CREATE TABLE blocks (
     work TEXT, z INTEGER, top INTEGER, left INTEGER, spans BLOB,
-    tissue_um2 REAL, is_inverted INTEGER, coverage BLOB, candidates BLOB,
+    tissue_um2 REAL, is_inverted INTEGER, absent_share REAL, coverage BLOB, candidates BLOB,
     PRIMARY KEY (work, z, top, left)
 );
 DROP TABLE IF EXISTS places;
@@ -75,12 +75,13 @@ class Journal:
                 np.array(scored.block[2:], np.int64).tobytes(),
                 scored.tissue_um2,
                 scored.is_inverted,
+                scored.absent_share,
                 scored.coverage,
                 scored.candidates.tobytes(),
             )
             for scored in blocks
         )
-        self._database.executemany("INSERT OR IGNORE INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._database.executemany("INSERT OR IGNORE INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         if time.monotonic() - self._committed_s > COMMIT_EVERY_S:
             self.commit()
 
@@ -131,6 +132,11 @@ class Journal:
     def inverted_share(self, image: int) -> float | None:
         """The share of the tissue in which light and dark were swapped; None without tissue."""
         query = "SELECT sum(tissue_um2 * is_inverted) / sum(tissue_um2) FROM blocks WHERE work = ?"
+        return self._database.execute(query, [self._keys[image]]).fetchone()[0]
+
+    def absent_share(self, image: int) -> float:
+        """The share of the image that its store lacks. All blocks have nearly one size."""
+        query = "SELECT avg(absent_share) FROM blocks WHERE work = ?"
         return self._database.execute(query, [self._keys[image]]).fetchone()[0]
 
     def coverage(self, block: Block) -> bytes | None:

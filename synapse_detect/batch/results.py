@@ -19,10 +19,11 @@ from synapse_detect.detection.candidates import CANDIDATE
 from synapse_detect.detection.familiarity import clear_and_plausible, familiarity
 from synapse_detect.detection.measurements import outlines_nm, type_examples
 from synapse_detect.detection.profiles import ScoredLayer, detections_table, select_layers, whole_layers
-from synapse_detect.detection.synapses import Found, find_synapses
+from synapse_detect.detection.synapses import NO_SYNAPSES, Found, find_synapses
 from synapse_detect.geometry.blocks import Block, grid, is_volume
-from synapse_detect.io.exports import EXPORTS, OUTLINES, export_detections, readable_path, safe_file_name
-from synapse_detect.io.files import atomic_path, write_table
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
+from synapse_detect.io.exports import EXPORTS, OUTLINES, export_detections
+from synapse_detect.io.files import atomic_path, readable_path, safe_file_name, write_table
 from synapse_detect.io.images import Image
 from synapse_detect.io.label_images import label_name, writing_labels
 from synapse_detect.model import Model
@@ -37,11 +38,14 @@ TYPES, EDGES = "types.csv", "edges.csv"
 OVERLAY, LABELS = "overlay", "labels"
 EXPORT_NAMES = (*EXPORTS, OVERLAY, LABELS)
 MOST_PROFILES = 1000  # Of one whole synapse, in the thinnest layers.
-FROM_TABLE = {"layer": "i8"} | dict.fromkeys(("y", "x", "score", "length_nm"), "f8")
+FROM_TABLE = {"layer": "i8"} | dict.fromkeys(("y", "x", "score", "length_nm", *PARTNER_COLUMNS), "f8")
 FROM_RECORD = ("id", "is_outside", "is_cut", "type_example", "outline")
 FOUND = np.dtype([*FROM_TABLE.items(), *((name, CANDIDATE[name]) for name in FROM_RECORD)])
 Layer = tuple[Found, np.ndarray]
-"""A selected layer, and its detections as records of type `FOUND`, with those beside the area that counts."""
+"""A selected layer, and its detections as records of type `FOUND`, with those beside the area that counts.
+
+Their places count from the corner of the image's box, and their partners' from that of the whole.
+"""
 
 SUMMARY_COLUMNS = {
     "image": "str",
@@ -62,11 +66,12 @@ SUMMARY_COLUMNS = {
     **FRAME_COLUMNS,
     "animal": "str",
     "group": "str",
+    "absent_share": "float",
 }
 
 
 def file_names(images: Sequence[Image], exports: Sequence[str], model: Model, has_neurons: bool) -> list[str]:
-    """All that `write_results` writes, the detections first. Of an OME-Zarr folder, only its header."""
+    """All that `write_results` writes, the detections first. Of a store, only its header."""
     names = [DETECTIONS, SUMMARY, *([SYNAPSES] if any(map(is_volume, images)) else [])]
     names += [TYPES] * bool(model.type_names) + [EDGES] * (has_neurons and SYNAPSES in names)
     for image in images:
@@ -142,7 +147,13 @@ def write_results(
                 own = _with_labels(folder, image, own, largest_id, counted_threshold)
             frame = None if is_volume(image) else CountingFrame(image, journal.tissue(index))
             row, by_type = _write_image(folder, image, own, counter, frame, model, counted_threshold, exports)
-            rows.append(row | {"inverted_share": journal.inverted_share(index)})
+            rows.append(
+                row
+                | {
+                    "inverted_share": journal.inverted_share(index),
+                    "absent_share": journal.absent_share(index),
+                }
+            )
             type_rows += by_type
         if synapses is not None:
             synapses.flush()
@@ -175,7 +186,12 @@ def _write_detections(
         records, found = np.concatenate([np.empty(0, CANDIDATE), *parts]), np.empty(len(table), FOUND)
         write_table(table[~records["is_outside"]], file, header=number == 0)
         for name in FOUND.names or ():
-            found[name] = (table if name in FROM_TABLE else records)[name]
+            found[name] = (
+                table[name].to_numpy(float, na_value=np.nan) if name in FROM_TABLE else records[name]
+            )
+        corners = np.reshape([images[layer.layer.image].corner for layer in batch], (-1, 3)).astype(int)
+        for name, starts in zip(("layer", "y", "x"), corners.repeat(list(map(len, parts)), 0).T, strict=True):
+            found[name] -= starts
         yield from zip(batch, np.split(found, np.cumsum(list(map(len, parts)), dtype=int)), strict=False)
 
 
@@ -243,6 +259,7 @@ def _write_image(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Write the image's synapses and points, and return its row of the summary and those of its types."""
     point_formats = [name for name in exports if name in EXPORTS]
+    wholes = [NO_SYNAPSES]
     kept, tally, tissue_um2, clarity = [], Tally(model), 0.0, np.zeros(2, int)
     for (layer, _, synapses), listed in layers:
         found = _counted(listed, counted_threshold)
@@ -255,15 +272,12 @@ def _write_image(
             frame.add(found)
         if point_formats:
             kept.append(found)
+            wholes.append(synapses[synapses["score"] >= counted_threshold])
     if point_formats:
-        found = np.concatenate(kept)
-        points = pd.DataFrame(found[["layer", "y", "x", "score", "id"]]).rename(columns={"layer": "z"})
-        points["type"] = type_examples(model, found)["type"].array
-        points["outline"] = pd.Series(list(_outlines_px(found, image)), dtype=object).where(
-            found["length_nm"] > 0
-        )
+        profiles = _exported_profiles(model, image, np.concatenate(kept))
+        points = profiles if counter is None else counter.table.rows([image], [np.concatenate(wholes)])
         for name in point_formats:
-            export_detections(name, points, image, folder / name)
+            export_detections(name, points, image.whole, folder / name, profiles)
     volume_um3 = counter.finish(folder / _density_name(image)) if counter is not None else None
     row = {
         "image": image.name,
@@ -278,3 +292,15 @@ def _write_image(
         "group": image.group,
     }
     return row, [{"image": image.name} | own for own in tally.by_type(tissue_um2, volume_um3)]
+
+
+def _exported_profiles(model: Model, image: Image, found: np.ndarray) -> pd.DataFrame:
+    table = pd.DataFrame(found[["layer", "y", "x", "score", "id", *PARTNER_COLUMNS]]).rename(
+        columns={"layer": "z"}
+    )
+    table[["z", "y", "x"]] = (table[["z", "y", "x"]] + image.corner).round(1)
+    table["pre_z"] = table["post_z"] = table["z"].where(table["pre_y"].notna())
+    outlines = pd.Series(list(_outlines_px(found, image) + image.corner[1:]), dtype=object)
+    return table.assign(
+        type=type_examples(model, found)["type"].array, outline=outlines.where(found["length_nm"] > 0)
+    )

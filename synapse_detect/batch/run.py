@@ -18,7 +18,6 @@ from synapse_detect.batch.folder import RunFolder, locked_folder
 from synapse_detect.batch.journal import Journal, open_journal, work_keys
 from synapse_detect.batch.results import (
     EXPORT_NAMES,
-    LABELS,
     SUMMARY,
     SUMMARY_COLUMNS,
     file_names,
@@ -65,6 +64,12 @@ class Run:
         """The images in which light and dark were swapped, in all or part of the tissue."""
         return self.summary.loc[self.summary["inverted_share"] > 0, "image"].tolist()
 
+    @property
+    def absent(self) -> dict[str, float]:
+        """For the images whose store lacks some chunks, the share of those."""
+        shares = self.summary.set_index("image")["absent_share"]
+        return shares[shares > 0].to_dict()
+
 
 def detect_to_folder(
     detector: Detector | PathLike,
@@ -97,7 +102,7 @@ def detect_to_folder(
         exclude: The same for what is neither searched nor counted.
         segmentation: An image of neuron ids for each stack, as a file, a folder or an array.
         decisions: Marks, as `review` saves them. Its synapses count, and its background does not.
-        exports: Any of napari, imagej, nml, overlay and labels.
+        exports: Any of napari, imagej, nml, neuroglancer, catmaid, imod, overlay and labels.
         workers: Start a Dask cluster of this many processes on this machine.
         scheduler: The address of a running Dask scheduler.
         device: auto, cpu, cuda or cuda:N. By default a detector stays where it is, and all else is auto.
@@ -175,9 +180,9 @@ def detect_to_folder(
             )
             journal.drop_other_work()
         record["inputs"] = [record["inputs"][index] for index in good]
-        shards = (path for path in sorted(output.staging.glob(f"{LABELS}/*.zarr/0/**/*")) if path.is_file())
-        files = names([opened[index] for index in good])
-        files += [path.relative_to(output.staging).as_posix() for path in shards]
+        written = (path for path in sorted(output.staging.rglob("*")) if path.is_file())
+        parts = (path.relative_to(output.staging).as_posix() for path in written)
+        files = list(dict.fromkeys([*names([opened[index] for index in good]), *parts]))
         output.finish(record | {"failures": failures, "files": files})
         return Run(_read_summary(output), failures, scoring.scored_pixels, scoring.reused_pixels)
 
@@ -282,6 +287,7 @@ def _record(
                 "group": image.group,
                 "animal": image.animal,
                 "shape": list(image.shape),
+                "corner": list(image.corner),
                 "pixel_size_nm": image.pixel_size_nm,
                 "section_thickness_nm": image.section_thickness_nm,
                 "options": asdict(image.options),

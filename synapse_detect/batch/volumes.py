@@ -1,5 +1,6 @@
 """The synapses of stacks: listed, counted and mapped."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -47,12 +48,15 @@ class SynapseTable:
         self._parts.append((image, synapses, counted))
         self._rows += len(synapses) + 1
 
+    def rows(self, images: Sequence[Image], parts: Sequence[np.ndarray]) -> pd.DataFrame:
+        table = synapses_table(self._model, images, parts)
+        return self._neurons.with_ids(table) if self._neurons else table
+
     def flush(self) -> None:
         images, parts, counted = list(zip(*self._parts, strict=True)) or ((), (), ())
-        table = synapses_table(self._model, images, parts)
+        table = self.rows(images, parts)
         table.insert(table.columns.get_loc("id"), "counted", np.concatenate([np.empty(0, bool), *counted]))
         if self._neurons:
-            table = self._neurons.with_ids(table)
             self._pairs.append(
                 table.loc[
                     table["score"] >= self.counted_threshold, ["image", "pre_id", "post_id", "area_um2"]
@@ -72,7 +76,7 @@ class VolumeCounter:
         self, image: Image, index: int, journal: Journal, settings: Settings, table: SynapseTable
     ) -> None:
         assert image.section_thickness_nm is not None
-        self._image, self._table, thickness_nm = image, table, image.section_thickness_nm
+        self._image, self.table, thickness_nm = image, table, image.section_thickness_nm
         if image.area is None:
             height_nm, width_nm = (side_px * image.pixel_size_nm for side_px in image.shape[1:])
             tissue_um2 = journal.tissue_um2(index)
@@ -86,11 +90,11 @@ class VolumeCounter:
         if not len(synapses):
             return
         is_accepted, counted = (
-            synapses["score"] >= self._table.counted_threshold,
+            synapses["score"] >= self.table.counted_threshold,
             np.zeros(len(synapses), bool),
         )
         counted[is_accepted] = self._disector.add(synapses[is_accepted])
-        self._table.add(self._image, synapses, counted)
+        self.table.add(self._image, synapses, counted)
         tally.add_synapses(synapses[is_accepted], counted[is_accepted])
 
     def finish(self, map_path: Path) -> float:

@@ -41,7 +41,8 @@ def detect(
     export: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="FORMAT", help="Also write napari, imagej, nml, overlay or labels. May be repeated."
+            metavar="FORMAT",
+            help="napari, imagej, nml, neuroglancer, catmaid, imod, overlay or labels. May be repeated.",
         ),
     ] = None,
     tile_size: Annotated[
@@ -84,6 +85,8 @@ def detect(
 
 
 def _print_summary(run: "Run", output: Path, elapsed_s: float, lists_all: bool) -> None:
+    from synapse_detect.detector import absence_notice, inversion_notice
+
     summary = run.summary
     total = summary.sum(numeric_only=True)
     images = f"{len(summary):,} image{'s' * (len(summary) != 1)}"
@@ -102,9 +105,9 @@ def _print_summary(run: "Run", output: Path, elapsed_s: float, lists_all: bool) 
     typer.echo(
         f"Scored {run.scored_pixels / 1e6:,.1f} Mpx in {elapsed_s:.1f} s{reused}. Results are in {output}."
     )
+    for name, share in run.absent.items():
+        typer.echo(f"Warning: {absence_notice(name, share)}", err=True)
     if run.inverted:
-        from synapse_detect.detector import inversion_notice
-
         typer.echo(f"Warning: {inversion_notice(run.inverted)}", err=True)
     if names := run.unfamiliar:
         typer.echo(

@@ -11,7 +11,7 @@ from synapse_detect.io.options import ImageOptions
 
 def info(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="A model or an image.")],
-    image_options: Annotated[ImageOptions, shared.IMAGE_FLAGS.without("stack")],
+    image_options: Annotated[ImageOptions, shared.IMAGE_FLAGS.without("stack", "box")],
 ) -> None:
     """Describe a model or an image."""
     print_facts(sd.describe(path, image_options))

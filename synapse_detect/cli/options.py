@@ -68,8 +68,13 @@ IMAGE_FLAGS = Flags(
     axes=Option(help="What the stored axes are, such as ZYX, if the file is unclear."),
     channel=Option(help="The channel to read, from 0."),
     series=Option(help="The image to read from a file of several, from 0."),
-    dataset=Option(help="The image to read within a Zarr group, such as volumes/raw.", metavar="PATH"),
-    level=Option(help="The level of a pyramid to read; 0 is the finest. Coordinates are its pixels."),
+    dataset=Option(
+        help="The image to read within an HDF5 file or a store, such as volumes/raw.", metavar="PATH"
+    ),
+    level=Option(help="Take this level of a pyramid for the image; 0 is the finest."),
+    box=Option(
+        help="Work only on this part. Coordinates stay those of the whole.", metavar="Z0:Z1,Y0:Y1,X0:X1"
+    ),
 )
 MARK_FLAGS = Flags(
     "Marks",
@@ -79,8 +84,8 @@ MARK_FLAGS = Flags(
     units=Option("--mark-units", help="px, calibrated, nm or um, if a table does not say."),
     all_layers_marked=Option("--all-layers-marked", help="Layers without marks hold no synapse."),
     rectangles=Option(help="What ImageJ rectangles are: regions or synapses."),
-    synapse_types=Option("--synapse-type", help="A counter type that is synapses."),
-    background_types=Option("--background-type", help="A counter type that is not."),
+    synapse_types=Option("--synapse-type", help="A counter type or mask value that is synapses."),
+    background_types=Option("--background-type", help="One that is not."),
 )
 METHOD_FLAGS = Flags(
     "Method",
@@ -92,16 +97,22 @@ METHOD_FLAGS = Flags(
     seed=Option(help="Seeds the training; 0 by default."),
 )
 ImageGroup = Annotated[ImageOptions, IMAGE_FLAGS]
+WholeImageGroup = Annotated[ImageOptions, IMAGE_FLAGS.without("box")]
 MarkGroup = Annotated[MarkOptions, MARK_FLAGS]
 MethodGroup = Annotated[MethodOptions, METHOD_FLAGS]
 
 Images = Annotated[
-    list[Path], Argument(metavar="IMAGE...", help="Image files, folders of them, or a study table.")
+    list[Path],
+    Argument(
+        metavar="IMAGE...", help="Image files, folders of them, addresses of volumes, or a study table."
+    ),
 ]
 MarkFiles = Annotated[
     list[Path],
     Option(
-        "--marks", metavar="FILE", help="CSV (image,z,y,x), napari, ImageJ, NML or mask. May be repeated."
+        "--marks",
+        metavar="FILE",
+        help="A table (image,z,y,x), a mask, or an annotation program's file. May be repeated.",
     ),
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]

@@ -26,7 +26,7 @@ def review(
     output: Annotated[Path | None, shared.output_option("FILE", OUTPUT_HELP)] = None,
     *,
     method: Annotated[shared.MethodOptions, shared.METHOD_FLAGS.without("preset", "clustering", "seed")],
-    image_options: shared.ImageGroup,
+    image_options: shared.WholeImageGroup,
     mark_options: shared.MarkGroup,
     device: shared.Device = "auto",
 ) -> None:

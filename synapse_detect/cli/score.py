@@ -28,7 +28,7 @@ def score(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     *,
-    image_options: shared.ImageGroup,
+    image_options: shared.WholeImageGroup,
     mark_options: shared.MarkGroup,
 ) -> None:
     """Compare any detections with marks: precision, recall, F1 and average precision."""

@@ -55,6 +55,8 @@ class ScoredBlock(NamedTuple):
     is_inverted: bool = False
     is_skipped: bool = False
     """It was not read, since nothing in or near it counts."""
+    absent_share: float = 0.0
+    """Of the core, in chunks that the store lacks."""
 
 
 def new_candidates(embedded: Embedded, frames: Frames) -> np.ndarray:

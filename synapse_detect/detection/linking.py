@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ SYNAPSE = np.dtype(
 )
 """The centre, the best profile's score and example, the first one's id, the extent, and what was measured."""
 
-Profiles: TypeAlias = pd.DataFrame | np.ndarray | Mapping[str, Any]
+type Profiles = pd.DataFrame | np.ndarray | Mapping[str, Any]
 """Any table with the columns layer, y_nm and x_nm, for one stack."""
 
 

@@ -32,14 +32,18 @@ def type_columns(model: Model, records: np.ndarray) -> dict[str, Any]:
 
 
 def partner_columns(
-    records: np.ndarray, centres_px: np.ndarray, voxels_nm: np.ndarray, shapes: np.ndarray
+    records: np.ndarray,
+    centres_px: np.ndarray,
+    voxels_nm: np.ndarray,
+    shapes: np.ndarray,
+    corners: np.ndarray,
 ) -> dict[str, Any]:
-    """The other arguments are (m, 3). The points stay within the image, and lie in whole layers."""
+    """The other arguments are (m, 3). The points lie in whole layers, within the box at `corners`."""
     offsets_nm = records["partners_nm"].astype(float)
     points = (centres_px[:, None] + offsets_nm / np.nan_to_num(voxels_nm, nan=np.inf)[:, None]).clip(
         0, shapes[:, None] - 1
     )
-    points = np.where(offsets_nm.any((1, 2), keepdims=True), points, np.nan).reshape(-1, 6)
+    points = np.where(offsets_nm.any((1, 2), keepdims=True), points + corners[:, None], np.nan).reshape(-1, 6)
     return {
         name: pd.array(values.round(), "Int64") if name.endswith("z") else values.round(1)
         for name, values in zip(PARTNER_COLUMNS, points.T, strict=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -31,17 +32,17 @@ class ScoredLayer(NamedTuple):
     tissue_um2: float
 
 
-def layer_by_layer(tiles: Iterable[Sequence[ScoredBlock]]) -> Iterator[ScoredBlock]:
-    """The blocks of tiles that come by depth. A tile may run through several layers."""
-    held: list[ScoredBlock] = []
-    last_layer = (0, 0)
-    for tile in tiles:
-        if tile[0].block[:2] > last_layer:
-            yield from sorted(held, key=lambda scored: scored.block)
-            held = []
-        held += tile
-        last_layer = max(last_layer, *(scored.block[:2] for scored in tile))
-    yield from sorted(held, key=lambda scored: scored.block)
+def layer_by_layer(blocks: Iterable[ScoredBlock], images: Sequence[Image]) -> Iterator[ScoredBlock]:
+    """Blocks that come roughly by depth, in their order. A layer is passed on once it is complete."""
+    held: dict[tuple[int, int], list[ScoredBlock]] = {}
+    pixels: Counter[tuple[int, int]] = Counter()
+    for scored in blocks:
+        held.setdefault(layer := scored.block[:2], []).append(scored)
+        pixels[layer] += scored.block.core_pixels
+        while held and pixels[first := min(held)] == math.prod(images[first[0]].shape[1:]):
+            del pixels[first]
+            yield from sorted(held.pop(first), key=lambda scored: scored.block)
+    yield from sorted(itertools.chain(*held.values()), key=lambda scored: scored.block)
 
 
 def whole_layers(blocks: Iterable[ScoredBlock]) -> Iterator[ScoredLayer]:
@@ -120,28 +121,35 @@ def detections_table(
     for layer in layers:
         image = images[layer.image]
         sizes_nm = image.section_thickness_nm or np.nan, image.pixel_size_nm
-        facts.append((*image.locate(layer.z), layer.z, *sizes_nm, *image.shape))
+        facts.append(
+            (*image.locate(layer.z), layer.z, *sizes_nm, *image.shape, *image.corner, *image.offset_nm)
+        )
     found = np.concatenate([np.empty(0, CANDIDATE), *parts])
+    corner, offset = ([f"{name}_{axis}" for axis in "zyx"] for name in ("corner", "offset"))
     columns = {"image": "str", "z": int, "layer": int, "thickness_nm": float, "size_nm": float}
-    columns |= dict.fromkeys(("layers", "y", "x"), int)
+    columns |= dict.fromkeys(("layers", "y", "x", *corner), int) | dict.fromkeys(offset, float)
     rows = np.repeat(np.arange(len(layers)), [len(part) for part in parts])
     place = pd.DataFrame(facts, columns=list(columns)).astype(columns).iloc[rows].reset_index(drop=True)
     size_nm = place[["size_nm"]].to_numpy()
     px = table_px(found["corner_nm"], size_nm, place[["y", "x"]].to_numpy())
-    nm = px_to_table_nm(px, size_nm).round(1)
     partners = partner_columns(
         found,
         np.column_stack([place["layer"], px]),
         place[["thickness_nm", "size_nm", "size_nm"]].to_numpy(),
         place[["layers", "y", "x"]].to_numpy(),
+        place[corner].to_numpy(),
     )
+    place["layer"] += place["corner_z"]
+    px = (px + place[corner[1:]].to_numpy()).round(1)
+    nm = (px_to_table_nm(px, size_nm) + place[offset[1:]].to_numpy()).round(1)
+    z_nm = (place["layer"] * place["thickness_nm"] + place["offset_z"]).round(1)
     for name in ("pre_z", "post_z"):  # These count as `z` does, from the first layer of the file.
         partners[name] += (place["z"] - place["layer"]).to_numpy()
     table = pd.DataFrame(
         {
             **{"image": place["image"], "z": place["z"], "y": px[:, 0], "x": px[:, 1]},
             **{"score": found["final_score"], "layer": place["layer"]},
-            **{"z_nm": (place["layer"] * place["thickness_nm"]).round(1), "y_nm": nm[:, 0], "x_nm": nm[:, 1]},
+            **{"z_nm": z_nm, "y_nm": nm[:, 0], "x_nm": nm[:, 1]},
             **resemblance_columns(model, found["resembles"]),
             "id": found["id"],
             "probability": model.probability(found["final_score"]).round(SCORE_DECIMALS),

@@ -56,7 +56,12 @@ def hide_excluded(pixels: Tensor, restriction: Restriction | None) -> Tensor:
     """With NaN for the excluded pixels, which the stages take for no tissue."""
     if restriction is None or not restriction.excluded.any():
         return pixels
-    return pixels.float().masked_fill(to_device(restriction.excluded, pixels.device), torch.nan)
+    excluded = restriction.excluded
+    if excluded.shape != pixels.shape:  # They come from a coarser level.
+        excluded = (
+            cv2.resize(excluded.view(np.uint8), pixels.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT) > 0
+        )
+    return pixels.float().masked_fill(to_device(excluded, pixels.device), torch.nan)
 
 
 def is_needed(image: Image, block: Block, settings: Settings) -> bool:

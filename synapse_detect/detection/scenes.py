@@ -24,19 +24,30 @@ from synapse_detect.stages.volume import joined
 BAND_PX, LEAST_BANDED_PIXELS = 1024, 8_000_000
 
 
-def read_blocks(images: Sequence[Image], blocks: Iterable[Block], device: torch.device) -> list[Tensor]:
-    """Each block's pixels on the device, in their stored type. Blocks of one layer are read as one window."""
-    layers = [list(group) for _, group in itertools.groupby(blocks, lambda block: block[:2])]
+def read_blocks(
+    images: Sequence[Image], blocks: Iterable[Block], nm_per_px: float, device: torch.device
+) -> list[Tensor]:
+    """Each block's pixels on the device, in their stored type, from the level that serves `nm_per_px`."""
+
+    def window_key(block: Block) -> object:
+        """Blocks of one layer are read as one window. In a coarser level, each is rounded by itself."""
+        return block if images[block.image].binning(nm_per_px) > 1 else block[:2]
+
+    layers = [list(group) for _, group in itertools.groupby(blocks, window_key)]
 
     def bands(members: list[Block]) -> list[tuple[Block, slice, slice]]:
         first, last = members[0], members[-1]
         edges, columns = [first.rows.start, last.rows.stop], slice(first.columns.start, last.columns.stop)
-        if device.type == "cuda" and len(members) * math.prod(first.shape) > LEAST_BANDED_PIXELS:
+        if (
+            device.type == "cuda"
+            and window_key(first) != first
+            and len(members) * math.prod(first.shape) > LEAST_BANDED_PIXELS
+        ):
             edges[1:1] = range((edges[0] // BAND_PX + 1) * BAND_PX, edges[1], BAND_PX)
         return [(first, slice(*rows), columns) for rows in itertools.pairwise(edges)]
 
     def read(band: tuple[Block, slice, slice]) -> Tensor:
-        return to_device(images[band[0].image].read(band[0].z, *band[1:]), device)
+        return to_device(images[band[0].image].read_for(nm_per_px, band[0].z, *band[1:]), device)
 
     by_layer, pixels = list(map(bands, layers)), []
     parts = iter(read_side_by_side(read, list(itertools.chain(*by_layer)), device))
@@ -53,13 +64,16 @@ def read_blocks(images: Sequence[Image], blocks: Iterable[Block], device: torch.
 def stacked_scene(image: Image, pixels: Sequence[Tensor], settings: Settings, stages: Stages) -> Scene:
     """Blocks of one shape, at the scale of `image`, as the layers of one scene."""
     stack = pixels[0][None] if len(pixels) == 1 else torch.stack(list(pixels))
-    return make_scene(Layers(stack, image.pixel_size_nm), settings, stages)
+    return make_scene(
+        Layers(stack, image.pixel_size_nm * image.binning(settings.normalise.nm_per_px)), settings, stages
+    )
 
 
 def read_scene(
     images: Sequence[Image], block: Block, settings: Settings, stages: Stages, device: torch.device
 ) -> Scene:
-    return stacked_scene(images[block.image], read_blocks(images, [block], device), settings, stages)
+    pixels = read_blocks(images, [block], settings.normalise.nm_per_px, device)
+    return stacked_scene(images[block.image], pixels, settings, stages)
 
 
 def read_slab(
@@ -74,7 +88,9 @@ def read_slab(
     def fill(numbers: list[int], negated: bool) -> None:
         for batch in (numbers[first : first + count] for first in range(0, len(numbers), count)):
             blocks = [sources[number] for number in batch]
-            pairs = zip(read_blocks(images, blocks, device), blocks, strict=True)
+            pairs = zip(
+                read_blocks(images, blocks, settings.normalise.nm_per_px, device), blocks, strict=True
+            )
             pixels = [hide_excluded(part, read_restriction(image, block)) for part, block in pairs]
             if negated or len({part.dtype for part in pixels}) > 1:
                 pixels = [part.float() * (-1 if negated else 1) for part in pixels]

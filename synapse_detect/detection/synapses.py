@@ -220,22 +220,28 @@ def synapses_table(model: Model, images: Sequence[Image], parts: Sequence[np.nda
     sizes_nm = np.array([(image.section_thickness_nm, image.pixel_size_nm) for image in images], float)
     thickness_nm, size_nm = sizes_nm.reshape(-1, 2)[owner].T
     centres_px = np.column_stack([found["layer"], found["y_nm"] / size_nm, found["x_nm"] / size_nm])
-    shapes = np.array([image.shape for image in images]).reshape(-1, 3)[owner]
+    shapes, corners, offsets_nm = (
+        np.array([getattr(image, name) for image in images], kind).reshape(-1, 3)[owner]
+        for name, kind in (("shape", int), ("corner", int), ("offset_nm", float))
+    )
+    voxels_nm, in_whole = np.column_stack([thickness_nm, size_nm, size_nm]), centres_px + corners
     return pd.DataFrame(
         {
             "image": np.array([image.name for image in images], object)[owner],
-            "z": found["layer"].round(1),
-            "y": (found["y_nm"] / size_nm).round(1),
-            "x": (found["x_nm"] / size_nm).round(1),
-            **{name: found[name] for name in ("score", "first_layer", "last_layer", "profiles")},
-            "z_nm": (found["layer"] * thickness_nm).round(1),
-            **{name: found[name].round(1) for name in ("y_nm", "x_nm", "depth_nm", "drift_nm")},
+            **dict(zip("zyx", in_whole.round(1).T, strict=True)),
+            "score": found["score"],
+            **{name: found[name] + corners[:, 0] for name in ("first_layer", "last_layer")},
+            "profiles": found["profiles"],
+            **dict(
+                zip(("z_nm", "y_nm", "x_nm"), (in_whole * voxels_nm + offsets_nm).round(1).T, strict=True)
+            ),
+            **{name: found[name].round(1) for name in ("depth_nm", "drift_nm")},
             "id": found["id"],
             "probability": model.probability(found["score"]).round(SCORE_DECIMALS),
             **resemblance_columns(model, found["resembles"]),
             "area_um2": np.where(found["area_um2"] > 0, found["area_um2"], np.nan).round(AREA_DECIMALS),
             "is_cut": found["is_cut"],
             **type_columns(model, found),
-            **partner_columns(found, centres_px, np.column_stack([thickness_nm, size_nm, size_nm]), shapes),
+            **partner_columns(found, centres_px, voxels_nm, shapes, corners),
         }
     )

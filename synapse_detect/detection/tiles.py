@@ -18,7 +18,7 @@ from synapse_detect.detection.tissue_area import measure_tissue
 from synapse_detect.detection.whole_synapses import embed_in_cores, score_slab
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import MOST_SECTION_NM, Block, Frames, Tile, has_depth
-from synapse_detect.geometry.slabs import home_slabs, image_tiles, layer_stride
+from synapse_detect.geometry.slabs import home_slabs, image_tiles, layer_stride, source_layer
 from synapse_detect.io.images import Image
 from synapse_detect.kernels.devices import or_on_cpu
 from synapse_detect.kernels.pools import read_side_by_side
@@ -70,7 +70,7 @@ def _shared(images: Sequence[Image], tiles: Iterable[Tile], limit: int) -> Itera
     pixels = 0
     for tile in tiles:
         size = math.ceil(len(tile) / layer_stride(images[tile[0].image])) * math.prod(tile[0].shape)
-        if shared and (pixels + size > limit or shared[-1][:2] == tile[-1][:2]):
+        if shared and (pixels + size > limit or shared[-1][:2] >= tile[-1][:2]):
             yield tuple(shared)
             shared, pixels = [], 0
         shared += tile
@@ -137,11 +137,23 @@ def _score_tile(
         block, pixels, restriction, _ = item
         # Hiding changes the type, which must not spread to the other blocks of a batch.
         hides = restriction is not None and restriction.excluded.any()
-        return pixels.shape, pixels.dtype, images[block.image].pixel_size_nm, hides
+        return block.shape, pixels.shape, pixels.dtype, images[block.image].pixel_size_nm, hides
 
     for _, alike in itertools.groupby(readable, kind):
         results |= {done.block: done for done in _in_batches(model, images, list(alike), keep_vectors)}
-    return [results[block] for block in tile if block in results]
+    return [_with_absence(results[block], images, model.settings) for block in tile if block in results]
+
+
+def _with_absence(
+    done: ScoredBlock | Unreadable, images: Sequence[Image], settings: Settings
+) -> ScoredBlock | Unreadable:
+    if isinstance(done, Unreadable) or done.is_skipped:
+        return done
+    image, (_, z, rows, columns) = images[done.block.image], done.block
+    core = slice(*rows[2:]), slice(*columns[2:])
+    return done._replace(
+        absent_share=image.absent_share(settings.normalise.nm_per_px, source_layer(image, z), *core)
+    )
 
 
 def _triage(
@@ -172,7 +184,8 @@ def _read(
     # One window would span the skipped blocks too.
     windows = [sorted(served)] if is_rectangle else [[block] for block in served]
     for window in windows:
-        for block, pixels in zip(window, read_blocks(images, window, model.device), strict=True):
+        parts = read_blocks(images, window, model.settings.normalise.nm_per_px, model.device)
+        for block, pixels in zip(window, parts, strict=True):
             restriction = wanted[block] if block in wanted else read_restriction(image, block)
             yield _ReadBlock(block, pixels, restriction, {own: wanted[own] for own in served[block]})
 

@@ -59,7 +59,7 @@ def score_detections(
         raise InputError(f"--threshold is {threshold}; give a number")
     marking, regions = "profiles", None
     if images is not None:
-        opened = open_images(images, options)
+        opened = [image.whole for image in open_images(images, options)]
         if in_3d and is_mask(marks):
             points = linked_profiles(marks, opened)
             regions = marked_layers(points, opened, all_layers_marked=True)

@@ -14,7 +14,7 @@ from synapse_detect.evaluation.inputs import label
 from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder, reading
 from synapse_detect.io.images import Image, open_images
-from synapse_detect.io.images.formats import IMAGE_SUFFIXES, TIFF_SUFFIXES, is_plain_folder
+from synapse_detect.io.images.formats import HDF5, IMAGE_SUFFIXES, TIFF_SUFFIXES, is_image, is_plain_folder
 from synapse_detect.io.marks.imagej_rois import rois_in_tiff
 from synapse_detect.io.marks.masks import mask_layers, profile_table
 from synapse_detect.io.options import ImageOptions
@@ -29,8 +29,17 @@ def is_mask(source: Any) -> bool:
     if is_plain_folder(path):
         return any(map(is_mask, list_folder(path, IMAGE_SUFFIXES)[:1]))
     suffix = path.suffix.lower()
+    if suffix in HDF5.suffixes:
+        from synapse_detect.io.marks.cremi import has_dataset
+
+        with reading(path, "marks"):
+            return not has_dataset(path, "annotations")
     with reading(path, "marks"):
-        return suffix in IMAGE_SUFFIXES and not (suffix in TIFF_SUFFIXES and rois_in_tiff(path))
+        return (
+            is_image(path)
+            and not (path / "info").is_file()
+            and not (suffix in TIFF_SUFFIXES and rois_in_tiff(path))
+        )
 
 
 def linked_profiles(source: Any, images: Sequence[Image]) -> pd.DataFrame:

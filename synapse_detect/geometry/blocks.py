@@ -31,6 +31,8 @@ class Image(Protocol):
     pixel_size_nm: float
     section_thickness_nm: float | None
 
+    def chunk_row(self, nm_per_px: float, z: int) -> tuple[int, int]: ...
+
 
 def is_volume(image: Image) -> bool:
     return image.section_thickness_nm is not None and image.shape[0] > 1

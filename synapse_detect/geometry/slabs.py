@@ -27,8 +27,7 @@ class Slab(NamedTuple):
 
     def sources(self, image: Image) -> list[Block]:
         """The blocks that are read."""
-        stride, last = layer_stride(image), image.shape[0] - 1
-        middles = (min(number * stride + stride // 2, last) for number in range(*self.layers[:2]))
+        middles = (source_layer(image, number * layer_stride(image)) for number in range(*self.layers[:2]))
         return [Block(self.image, z, self.rows, self.columns) for z in middles]
 
     def blocks(self, image: Image) -> list[Block]:
@@ -50,6 +49,12 @@ class Slab(NamedTuple):
 def layer_stride(image: Image) -> int:
     """The layers for which one working layer stands."""
     return max(1, int(MOST_WORKING_LAYER_NM / (image.section_thickness_nm or math.inf)))
+
+
+def source_layer(image: Image, z: int) -> int:
+    """The layer that is read for layer `z`."""
+    stride = layer_stride(image)
+    return min(z - z % stride + stride // 2, image.shape[0] - 1)
 
 
 def spacing_nm(image: Image) -> float:
@@ -77,13 +82,22 @@ def home_slabs(image: Image, blocks: Sequence[Block], settings: Settings) -> dic
 def image_tiles(
     image: Image, index: int, settings: Settings, tile_size_px: int | None, fill_pixels: int = 0
 ) -> Iterator[Tile]:
-    """All blocks of image number `index`, from the first layer to the last, in tiles of whole slabs."""
+    """All blocks of image number `index`, in tiles of whole slabs.
+
+    They come by depth, but layers that share their chunks are finished at one place before the next.
+    """
     if settings.is_whole:
         for layers, *pair in itertools.product(depth_spans(image, settings), *grid(image, settings.grid)):
             yield tuple(Slab(index, layers, *pair).blocks(image))
         return
-    windows, stride = layer_windows(image, settings.grid, tile_size_px, fill_pixels), layer_stride(image)
-    for first in range(0, image.shape[0], stride):
-        own = range(first, min(first + stride, image.shape[0]))
-        for window in windows:
-            yield tuple(Block(index, z, *pair) for z in own for pair in window)
+    stride, nm_per_px = layer_stride(image), settings.normalise.nm_per_px
+    wide = layer_windows(image, settings.grid, tile_size_px, fill_pixels)
+    for _, group in itertools.groupby(
+        range(0, image.shape[0], stride), lambda z: image.chunk_row(nm_per_px, source_layer(image, z))
+    ):
+        firsts = list(group)
+        # The chunks under a window are held until its last layer.
+        for window in wide if len(firsts) == 1 else layer_windows(image, settings.grid, 1, 0):
+            for first in firsts:
+                own = range(first, min(first + stride, image.shape[0]))
+                yield tuple(Block(index, z, *pair) for z in own for pair in window)

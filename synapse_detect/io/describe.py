@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from synapse_detect.errors import InputError
+from synapse_detect.io.addresses import located
 from synapse_detect.io.files import PathLike, reading
-from synapse_detect.io.images.axes import describe_axes
+from synapse_detect.io.images.axes import describe_axes, long_axes
 from synapse_detect.io.images.calibration import pixel_size_nm, section_thickness_nm
 from synapse_detect.io.images.formats import format_of
 from synapse_detect.io.images.volume import FileVolume, file_stamp, parse_header, source_of
@@ -46,14 +47,18 @@ def describe_model(path: PathLike) -> dict[str, str]:
 
 def describe_image(path: PathLike, options: ImageOptions = DEFAULT_IMAGE_OPTIONS) -> dict[str, str]:
     """Facts about one file by their labels. Unclear axes or a missing scale are reported, not raised."""
-    path = Path(path)
-    reader = parse_header(source_of(path, options), file_stamp(path))
+    path = located(path)
+    reader = parse_header(source := source_of(path, options), file_stamp(path))
     notes = {", with a palette": reader.palette is not None, ", min-is-white": reader.min_is_white_bits}
     facts = {
-        "format": reader.variant or format_of(path).name,
+        "format": reader.variant or format_of(source.path).name,
         "axes": describe_axes(reader),
         "values": reader.dtype.name + "".join(note for note, applies in notes.items() if applies),
     }
+    if reader.chunks:
+        facts["chunks"] = " × ".join(str(reader.chunks[axis]) for axis in long_axes(reader))
+    if any(offset_nm := reader.calibration.offset_nm):
+        facts["offset"] = "z = {:g}, y = {:g}, x = {:g} nm".format(*offset_nm)
     if reader.level_count > 1:
         facts["level"] = f"{options.level or 0}, of 0 to {reader.level_count - 1}"
     try:

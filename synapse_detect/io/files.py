@@ -1,13 +1,15 @@
 """Safe handling of files: atomic writes, no accidental overwriting, one-line read errors."""
 
 import csv
+import hashlib
 import os
 import re
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from synapse_detect.errors import InputError
 
@@ -19,6 +21,8 @@ PathLike = str | os.PathLike[str]
 # A spreadsheet would run a formula, and a reader would strip a space. Apostrophes that a name already has are
 # escaped too, so that unescaping is exact.
 _NEEDS_ESCAPE = r"'*[=+\-@\s]"
+MAX_NAME_BYTES = 240  # file systems allow 255, and a suffix follows
+_UNSAFE_IN_FILE_NAMES = r'^\.|[\x00-\x1f/\\:*?"<>|%]'
 
 
 @contextmanager
@@ -119,8 +123,23 @@ def natural_key(path: PathLike) -> tuple[list[str | int], str]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], str(path)
 
 
-def list_folder(folder: Path, suffixes: Collection[str]) -> list[Path]:
+def list_folder(folder: Path, suffixes: tuple[str, ...] = ("",)) -> list[Path]:
     """The visible entries of `folder` that have one of the lower-case `suffixes`, in natural order."""
     with reading(folder, "a folder"):
         visible = [path for path in folder.iterdir() if not path.name.startswith(".")]
-    return sorted((path for path in visible if path.suffix.lower() in suffixes), key=natural_key)
+    return sorted((path for path in visible if path.name.lower().endswith(suffixes)), key=natural_key)
+
+
+def safe_file_name(image_name: str) -> str:
+    """`image_name` as one visible file name on any system; different names stay different."""
+    name = re.sub(
+        _UNSAFE_IN_FILE_NAMES, lambda match: quote(match[0], safe="").replace(".", "%2E"), image_name
+    ).encode()
+    if len(name) > MAX_NAME_BYTES:
+        name = name[: MAX_NAME_BYTES - 16] + hashlib.sha256(name).hexdigest()[:16].encode()
+    return name.decode(errors="ignore")
+
+
+def readable_path(image_name: str) -> str:
+    """`image_name` with its folders kept as folders."""
+    return "/".join(safe_file_name(part) or "%" for part in image_name.split("/"))

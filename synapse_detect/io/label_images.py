@@ -12,8 +12,7 @@ import numpy as np
 import tifffile
 
 from synapse_detect.geometry.polygons import window_of
-from synapse_detect.io.exports import safe_file_name
-from synapse_detect.io.files import atomic_path
+from synapse_detect.io.files import atomic_path, safe_file_name
 from synapse_detect.io.images import Image
 
 MOST_TIFF_PIXELS = 4_000_000_000

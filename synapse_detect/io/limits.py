@@ -2,7 +2,10 @@
 
 MAX_SIDE_PX = 2**22
 MAX_LAYERS = 2**20
-MAX_DECODED_BLOCK_BYTES = 2**30  # a strip, tile, chunk or PNG, which a codec can only decode whole
+MAX_DECODED_BLOCK_BYTES = (
+    2**30
+)  # a strip, tile, chunk, PNG, JPEG or gzip, which a codec can only decode whole
+MAX_HEADER_BYTES = 2**26
 MAX_MASK_LAYER_PX = 2**28
 MAX_TABLE_BYTES = 2**31
 MAX_XML_BYTES = 2**27

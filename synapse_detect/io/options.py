@@ -1,5 +1,6 @@
 """How to read images and marks where the files do not say. Standard library only, so `--help` is quick."""
 
+import re
 from dataclasses import dataclass, replace
 
 from synapse_detect.errors import InputError
@@ -21,8 +22,10 @@ class ImageOptions:
         axes: One letter of ZYXCT per stored axis, slowest first, such as "ZYX".
         channel: The 0-based channel or colour to read.
         series: The 0-based image to read from a TIFF that holds several.
-        dataset: The path of the image within a Zarr group, such as "volumes/raw".
-        level: The resolution level of a pyramid; 0, the finest, by default. Coordinates are its pixels.
+        dataset: The path of the image within an HDF5 file or a store, such as "volumes/raw".
+        level: The level of a pyramid that is to be the image. By default that is the finest, 0, and a model
+            reads the coarsest that serves it.
+        box: The part to work on, as "Z0:Z1,Y0:Y1,X0:X1". Marks and results count from the whole's corner.
     """
 
     pixel_size_nm: float | None = None
@@ -33,6 +36,7 @@ class ImageOptions:
     series: int | None = None
     dataset: str | None = None
     level: int | None = None
+    box: str | None = None
 
     def __post_init__(self) -> None:
         for flag, length_nm, (least_nm, most_nm) in (
@@ -51,10 +55,21 @@ class ImageOptions:
         }.items():
             if index is not None and index < 0:
                 raise InputError(f"{flag} is {index}; count from 0")
+        if self.box is not None:
+            parse_box(self.box)
         if self.axes is not None:
             letters = self.axes.upper()
             if len(set(letters)) < len(letters) or not set("YX") <= set(letters) <= set("ZYXCT"):
                 raise InputError(f"--axes is {self.axes!r}; give Y, X and any of Z, C and T once, as in ZYX")
+
+
+def parse_box(box: str) -> tuple[slice, ...]:
+    """Layers, rows and columns. As in NumPy, an end may be left out, and the stop is not included."""
+    spans = [re.fullmatch(r"([0-9]*):([0-9]*)", span) for span in re.sub(r"[\s\[\]]", "", box).split(",")]
+    if len(spans) not in (2, 3) or not all(spans):
+        raise InputError(f"--box is {box!r}; give Z0:Z1,Y0:Y1,X0:X1 in pixels, as in 0:100,2000:4000,0:1500")
+    given = [slice(*(int(end) if end else None for end in span.groups())) for span in spans if span]
+    return (slice(None), *given)[-3:]
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class _Input(BaseModel):
     files: list[str] = []
     layer_names: list[str] = []
     shape: tuple[int, int, int] = (0, 0, 0)
+    corner: tuple[int, int, int] = (0, 0, 0)
     pixel_size_nm: float = 0
     section_thickness_nm: float | None = None
     options: dict[str, Any] = {}

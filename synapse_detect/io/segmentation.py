@@ -12,10 +12,10 @@ import pandas as pd
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import is_volume
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS, px_to_index, rescale_px
+from synapse_detect.io.addresses import located
 from synapse_detect.io.areas.masks import covered_shape, open_mask
-from synapse_detect.io.files import list_folder
 from synapse_detect.io.images import Image
-from synapse_detect.io.images.formats import IMAGE_SUFFIXES, is_plain_folder
+from synapse_detect.io.images.formats import is_plain_folder, list_images
 from synapse_detect.io.images.volume import Volume
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
 
@@ -36,6 +36,7 @@ class Segmentation:
 
     def __init__(self, source: Any, images: Sequence[Image]) -> None:
         """`source` is a file, an array, a folder of files named after the images, or a mapping by name."""
+        images = [image.whole for image in images]
         self._images, self._parts = images, {image.name: list[_Part]() for image in images}
         for target, member in _matched(source, images):
             image, volume = images[target.image_number], open_mask(member, "of --segmentation", target)
@@ -87,12 +88,12 @@ def _matched(source: Any, images: Sequence[Image]) -> list[tuple[Target, Any]]:
     if isinstance(source, Mapping):
         targets = finder.find_all("--segmentation", list(source))
         return [
-            (targets[name], Path(part) if isinstance(part, str) else part) for name, part in source.items()
+            (targets[name], located(part) if isinstance(part, str) else part) for name, part in source.items()
         ]
-    source = Path(source) if isinstance(source, str | os.PathLike) else source
+    source = located(source) if isinstance(source, str | os.PathLike) else source
     is_folder = isinstance(source, Path) and is_plain_folder(source)
     pairs = []
-    for member in list_folder(source, IMAGE_SUFFIXES) if is_folder else [source]:
+    for member in list_images(source) if is_folder else [source]:
         is_path = isinstance(member, Path)
         if is_path and any(member.resolve() == path.resolve() for image in images for path in image.paths):
             raise InputError(f"{member}: is the image itself; give --segmentation an image of neuron ids")

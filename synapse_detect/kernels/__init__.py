@@ -9,15 +9,12 @@ import importlib
 import warnings
 from collections.abc import Callable
 from types import ModuleType
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 import torch
 from torch import Tensor
 
 from synapse_detect.kernels import plain
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 @functools.cache
@@ -39,7 +36,7 @@ def triton_problem() -> str | None:
     return None
 
 
-def _by_device(
+def _by_device[**Arguments, Result](
     body: Callable[Concatenate[Tensor, Arguments], Result],
 ) -> Callable[Concatenate[Tensor, Arguments], Result]:
     def dispatch(first: Tensor, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

@@ -3,15 +3,12 @@
 import functools
 import warnings
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from synapse_detect.errors import InputError
-
-Result = TypeVar("Result")
 
 CPU = torch.device("cpu")
 
@@ -54,7 +51,7 @@ def gpu_problem(gpu: torch.device) -> str | None:
     return None
 
 
-def or_on_cpu(work: Callable[[torch.device], Result], device: torch.device) -> Result:
+def or_on_cpu[Result](work: Callable[[torch.device], Result], device: torch.device) -> Result:
     """Do `work` on the device, and again on the CPU if a GPU's memory runs out."""
     try:
         return work(device)

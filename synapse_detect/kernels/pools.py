@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 
@@ -16,9 +16,6 @@ from synapse_detect.kernels.threads import (
     one_opencv_thread,
     one_torch_thread,
 )
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # While one waits for its pixels or its results, the others launch kernels.
 GPU_THREADS = 3
@@ -31,7 +28,7 @@ class Pool(NamedTuple):
     threads: int
 
 
-def map_in_order(
+def map_in_order[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], device: torch.device
 ) -> Iterator[Result]:
     """`map` on a pool of threads, a bounded number of items ahead.
@@ -73,7 +70,7 @@ def map_in_order(
             finish_gpu_work()
 
 
-def read_side_by_side(
+def read_side_by_side[Item, Result](
     read: Callable[[Item], Result], items: Sequence[Item], device: torch.device
 ) -> list[Result]:
     """`map` for reading and uploading. One GPU takes pixels faster than a few cores can decode them."""
@@ -124,6 +121,6 @@ def _started(prepare: Callable[[], None], threads: int | None = None) -> Pool:
     return Pool(executor, threads)
 
 
-def _abandon(pending: Iterable[Future[Result]]) -> None:
+def _abandon[Result](pending: Iterable[Future[Result]]) -> None:
     """Nothing may still run once the caller has gone on."""
     wait([future for future in pending if not future.cancel()])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +18,6 @@ from synapse_detect.stages.label import looks_unmarked
 LEARNING_RATE, WEIGHT_DECAY, SHIFT_LOSS_WEIGHT = 8e-3, 0.05, 0.3
 FIRST_HARDNESS, LEAST_HARDNESS = 0.3, 0.01
 INITIAL_GAIN = 0.58
-
-Network = TypeVar("Network", Encoder, Voter)
 
 
 class LabelledPoints(NamedTuple):
@@ -57,7 +55,7 @@ Jitter = Callable[[Tensor, int], tuple[Tensor, Tensor, Tensor]]
 """(steps, batch) indices, and where the soiled ones begin -> their patches, turns and shifts to the mark."""
 
 
-def train_network(
+def train_network[Network: (Encoder, Voter)](
     network: Network,
     odds: tuple[Tensor, Tensor, Tensor],
     jittered: Jitter,

@@ -19,8 +19,8 @@ from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Frames, home_block
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS, corner_nm_to_px, in_image, in_span
 from synapse_detect.geometry.polygons import as_drawn
-from synapse_detect.io.exports import EXPORTS, export_detections, safe_file_name
-from synapse_detect.io.files import PathLike, check_output, write_table
+from synapse_detect.io.exports import EXPORTS, export_detections
+from synapse_detect.io.files import PathLike, check_output, safe_file_name, write_table
 from synapse_detect.io.images import open_images
 from synapse_detect.io.marks import Marks
 from synapse_detect.io.marks.marked_area import area_um2, inferred_regions
@@ -47,6 +47,7 @@ from synapse_detect.training.removed import comes_from
 SUFFIX = ".review.csv"
 # Missed synapses lie below the threshold, so the queue reaches down to this share of it.
 LOWEST_ASKED = 0.1
+EXPORTED = ("napari", "imagej", "nml")
 
 
 class _Engine(NamedTuple):
@@ -92,7 +93,7 @@ class Review:
         weights: Path | None = None,
         device: str | torch.device = "auto",
     ) -> None:
-        self.images, self.path = open_images(images), Path(path)
+        self.images, self.path = [image.whole for image in open_images(images)], Path(path)
         self.model_path = self.path.with_suffix(".trained.safetensors")
         if self.path.suffix.lower() != ".csv":
             raise InputError(f"{path}: is to hold marks; give a name that ends in .csv")
@@ -412,7 +413,7 @@ class Review:
     def export_paths(self, folder: PathLike) -> list[Path]:
         """The table, the model, and each image's file in each export format."""
         names = [
-            safe_file_name(image.name) + kind.suffix for image in self.images for kind in EXPORTS.values()
+            safe_file_name(image.name) + EXPORTS[kind].suffix for image in self.images for kind in EXPORTED
         ]
         return [Path(folder, name) for name in ("proofread.csv", "proofread.safetensors", *names)]
 
@@ -425,7 +426,7 @@ class Review:
         with replacing(folder) as staging:
             write_table(by_name(self.images, results), staging / table.name)
             for number, image in enumerate(self.images):
-                for format_name in EXPORTS:
+                for format_name in EXPORTED:
                     export_detections(format_name, results[results["image"] == number], image, staging)
             if self.has_model:
                 self.detector.save(staging / model.name)

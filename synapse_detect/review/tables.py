@@ -12,6 +12,7 @@ from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks
+from synapse_detect.io.marks.boxes import in_boxes
 from synapse_detect.io.marks.records import tidy_regions
 from synapse_detect.study.results import Results
 
@@ -40,7 +41,7 @@ def write_proofread_run(
     if (in_run < 0).any():
         raise InputError(f"{run}: was detected in other files than those of this review")
     points = marks.points.assign(image=in_run[marks.points["image"]])
-    decisions = Marks(points, tidy_regions([]), marking=marks.marking)
+    decisions = in_boxes(Marks(points, tidy_regions([]), marking=marks.marking), images)
     if not folder.exists():
         folder.mkdir(parents=True)
         shutil.copyfile(run / JOURNAL, folder / JOURNAL)

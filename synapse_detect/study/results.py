@@ -40,7 +40,8 @@ class Results:
             raise InputError(
                 f"{self.folder / SUMMARY}: is no longer as detect wrote it; run detect with --overwrite"
             )
-        self.summary = summary.set_index("image").loc[names].reset_index().fillna({"group": "", "animal": ""})
+        self.summary = summary.set_index("image").loc[names].reset_index()
+        self.summary[["group", "animal"]] = self.summary[["group", "animal"]].astype("str").fillna("")
         self._opened: dict[int, Image] = {}
 
     @property
@@ -58,7 +59,7 @@ class Results:
 
     @cached_property
     def found(self) -> pd.DataFrame:
-        """The counted profiles or whole synapses. `image` is a row of the summary, and z its layer."""
+        """The counted profiles or whole synapses. `image` is a row of the summary; places lie in its box."""
         wanted = {"image", "z", "layer", "y", "x", "score", "length_nm", "area_um2", "is_cut", "counted"}
         table = self._table(SYNAPSES if self.is_whole else DETECTIONS, wanted)
         numbers = {
@@ -68,7 +69,10 @@ class Results:
         }
         table = table.assign(image=table["image"].map(numbers), z=table.get("layer", table["z"]))
         is_counted = (table["score"] >= self.threshold) & table.get("counted", True) & table["image"].notna()
-        return table[is_counted].astype({"image": int})
+        table = table[is_counted].astype({"image": int})
+        corners = pd.DataFrame([image.corner for image in self.record.inputs]).to_numpy()
+        table[["z", "y", "x"]] -= corners[table["image"]]
+        return table
 
     def image(self, number: int) -> Image:
         """Opened as the run did."""

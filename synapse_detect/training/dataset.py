@@ -118,7 +118,8 @@ class TrainingSet:
         )
         sizes_nm = points.new_tensor([self.images[block.image].pixel_size_nm for block in blocks])
         y, x = corner_nm_to_px(self.frames.in_image_nm(points), sizes_nm[:, None]).cpu().double().numpy().T
-        return files.assign(y=y, x=x)
+        corners = np.array([self.images[block.image].corner for block in blocks]).reshape(-1, 3)
+        return files.assign(y=y + corners[:, 1], x=x + corners[:, 2])
 
 
 def read_training_set(

@@ -1,10 +1,14 @@
 """Damaged files are refused in one line. A cut-off file never reads as a smaller or different one."""
 
+import gzip
 import io
 import itertools
+import json
+import shutil
 import struct
 import zipfile
 
+import h5py
 import mrcfile
 import numpy as np
 import pandas as pd
@@ -21,6 +25,7 @@ from synapse_detect.io.exports import EXPORTS, export_detections
 from synapse_detect.io.images import open_images
 from synapse_detect.io.marks import formats, read_marks
 from synapse_detect.io.options import ImageOptions, MarkOptions
+from tests.io import stores
 
 GIVEN_SIZE = ImageOptions(pixel_size_nm=5)
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 16, 20), np.uint8)
@@ -35,15 +40,20 @@ IMAGE_WRITERS = {
     "tiles.ome.tif": lambda path: tifffile.imwrite(path, PIXELS, tile=(16, 16), metadata={"axes": "ZYX"}),
     "a.mrc": lambda path: mrcfile.write(path, PIXELS),
     "a.png": lambda path: PIL.Image.fromarray(PIXELS[0]).save(path),
+    "a.mrc.gz": lambda path: path.write_bytes(gzip.compress(path.with_suffix("").read_bytes())),
+    "a.h5": lambda path: stores.cremi(path, PIXELS, [50, 5, 5]),
 }
 MARK_TEXTS = {
     "own.csv": "image,z,y,x,label,height,width\nstack.tif,1,2.5,3,,,\nstack.tif,1,0,0,region,20,30\n",
     "fiji.csv": " ,Area,X,Y,Slice\n1,0,3.25,4,2\n2,9,13.5,14,3\n",
+    "lengths.csv": "z_nm,y_nm,x_nm\n50,23,46\n",
+    "points.txt": "     1     1       20.50       10.50        1.00\n     1     1  22.50  12.50  1.00\n",
     "counter.xml": "<CellCounter_Marker_File><Marker_Data><Marker_Type><Type>1</Type><Marker>"
     "<MarkerX>3</MarkerX><MarkerY>4</MarkerY><MarkerZ>2</MarkerZ></Marker></Marker_Type>"
     "</Marker_Data></CellCounter_Marker_File>",
 }
-MARK_NAMES = [*MARK_TEXTS, "one.roi", *(f"stack.tif{export.suffix}" for export in EXPORTS.values())]
+MARK_NAMES = [*MARK_TEXTS, "one.roi", "state.json", "cremi.hdf", "a.xlsx"]
+MARK_NAMES += [f"stack.tif{export.suffix}" for name, export in EXPORTS.items() if name != "neuroglancer"]
 EDITS = st.lists(st.tuples(st.floats(0, 1, exclude_max=True), st.integers(0, 255)), min_size=1, max_size=4)
 SERIAL_NUMBERS = itertools.count()
 
@@ -61,13 +71,19 @@ def folder(tmp_path_factory, stack):
         )
     with zipfile.ZipFile(folder / "stack.tif.RoiSet.zip") as archive:
         (folder / "one.roi").write_bytes(archive.read(archive.namelist()[0]))
+    shutil.copy(folder / "stack.tif.annotations/state.json", folder)
+    pd.read_csv(folder / "own.csv").to_excel(folder / "a.xlsx")
+    with h5py.File(folder / "cremi.hdf", "w") as file:
+        sites = {"ids": [1], "types": ["presynaptic_site"], "locations": [[50, 9, 9]]}
+        file.update({f"annotations/{name}": values for name, values in sites.items()})
     return folder
 
 
 def changed_copy(path, kept_share=1.0, edits=()):
     content = bytearray(path.read_bytes())
+    reach = len(content) if path.suffix in (".json", ".mod", ".dm3") else 400  # Headers come first.
     for share, value in edits:
-        content[int(share * min(len(content), 400))] = value  # headers come first
+        content[int(share * min(len(content), reach))] = value
     copy = path.with_name(f"{next(SERIAL_NUMBERS)}-{path.name}")
     copy.write_bytes(content[: int(kept_share * len(content))])
     return copy
@@ -84,6 +100,8 @@ def test_cut_off_image_is_refused_at_open_or_whole(folder, layers_of, caplog, na
         path = changed_copy(folder / name, kept_share)
         try:
             (image,) = open_images(path, GIVEN_SIZE)
+            if name.endswith(".gz"):  # Its length shows only when it is unpacked.
+                image.read(0)
         except InputError as error:
             assert_is_one_line_about(error, path)
         else:
@@ -115,6 +133,61 @@ def test_corrupt_marks_are_refused_or_lie_in_the_image(folder, stack, name, kept
     else:
         positions = points[["z", "y", "x"]].to_numpy()
         assert ((positions >= -0.5) & (positions < stack[0].shape)).all()
+
+
+def places_in(value, keys=()):
+    yield keys
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from places_in(value[key], (*keys, key))
+
+
+def with_odd_value(path, data):
+    """Still JSON, so that it reaches our own code."""
+    content = holder = json.loads(path.read_text())
+    *keys, last = data.draw(st.sampled_from(list(places_in(content))[1:]))
+    for key in keys:
+        holder = holder[key]
+    holder[last] = data.draw(st.sampled_from([None, -1, 0, 1e30, float("nan"), "", "../x", [], [0], {}]))
+    path.write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("name", [name for name in stores.WRITERS if name != "cremi.hdf"])
+@given(st.data())
+def test_odd_headers_of_stores(folder, name, data):
+    path = stores.WRITERS[name](folder / f"{next(SERIAL_NUMBERS)}-{name}", PIXELS, [50, 5, 5])
+    headers = sorted(file for pattern in ("*.json", ".z*", "info") for file in path.rglob(pattern))
+    with_odd_value(data.draw(st.sampled_from([file for file in headers if file.stat().st_size > 2])), data)
+    try:
+        (image,) = open_images(path)
+        assert np.isfinite(image.offset_nm).all()
+        assert image.read_for(20, 0, slice(0, 1), slice(0, 1)).shape == (1, 1)
+    except InputError as error:
+        assert_is_one_line_about(error, path)
+
+
+@pytest.mark.parametrize("name", ["info", "state.json"])
+@given(st.data())
+def test_odd_annotations(folder, stack, name, data):
+    path = shutil.copytree(folder / "stack.tif.annotations", folder / f"{next(SERIAL_NUMBERS)}.annotations")
+    with_odd_value(path / name, data)
+    try:
+        points = read_marks(path if name == "info" else path / name, stack).points[["z", "y", "x"]].to_numpy()
+        assert ((points >= -0.5) & (points < stack[0].shape)).all()
+    except InputError as error:
+        assert_is_one_line_about(error, path)
+
+
+@given(st.just(1.0) | st.floats(0, 1), EDITS)
+def test_corrupt_gatan_file(reference_data, folder, kept_share, edits):
+    source = shutil.copyfile(
+        reference_data / "formats/vendors/rosettasciio/test_STEM_image.dm3", folder / "a.dm3"
+    )
+    path = changed_copy(source, kept_share, edits)
+    try:
+        assert open_images(path, GIVEN_SIZE)[0].read(0).shape == (68, 68)
+    except InputError as error:
+        assert_is_one_line_about(error, path)
 
 
 @pytest.mark.parametrize("keywords", [{}, {"compression": "zlib"}, {"compression": "zlib", "tile": (16, 16)}])

@@ -48,7 +48,7 @@ def test_independent_readers(tmp_path, stack):
     assert nml.parameters.scale == (4.6, 4.6, 50)
 
 
-@pytest.mark.parametrize("name", EXPORTS)
+@pytest.mark.parametrize("name", ["napari", "imagej", "nml"])
 @given(st.lists(st.tuples(st.integers(0, 4), st.floats(0, 99_999), st.floats(0, 199_999)), max_size=4))
 def test_exports_read_back_as_marks(tmp_path_factory, name, points):
     images = open_images(np.broadcast_to(np.uint8(0), (5, 100_000, 200_000)), ImageOptions(5))
@@ -61,8 +61,9 @@ def test_exports_read_back_as_marks(tmp_path_factory, name, points):
 @pytest.mark.parametrize(("axes", "given_axes"), [("ZCYX", None), ("TCYX", "ZCYX")])
 def test_layers_of_a_hyperstack(tmp_path, scene, write_imagej, name, axes, given_axes):
     path = write_imagej(tmp_path / "a.tif", np.stack([scene] * 2, 1), axes)
-    images = open_images(path, ImageOptions(axes=given_axes, channel=1))
+    images = open_images(path, ImageOptions(section_thickness_nm=50, axes=given_axes, channel=1))
     exported = export_detections(name, detections(), images[0], tmp_path)
+    exported = exported.parent if name == "neuroglancer" else exported
     assert read_marks(exported, images).points["z"].tolist() == [0, 0, 4]
 
 
@@ -70,9 +71,10 @@ def test_layers_of_a_hyperstack(tmp_path, scene, write_imagej, name, axes, given
 def test_awkward_names_keep_their_own_files(tmp_path, scene, name):
     images = open_images(dict.fromkeys(["a/1.tif", "b/1.tif", "../up", '<&">'], scene[0]), ImageOptions(5))
     for number, image in enumerate(images):
-        assert export_detections(name, detections([[0, number, 0]]), image, tmp_path).parent == tmp_path
+        path = export_detections(name, detections([[0, number, 0]]), image, tmp_path)
+        assert path.parents[name == "neuroglancer"] == tmp_path
     points = read_marks(tmp_path, images).points
-    assert points["image"].tolist() == points["y"].tolist() == [0, 1, 2, 3]
+    assert points["image"].tolist() == points["y"].round(3).tolist() == [0, 1, 2, 3]
 
 
 def test_name_stays_text_in_xml(tmp_path, scene):

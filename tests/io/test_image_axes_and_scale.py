@@ -30,12 +30,12 @@ def test_three_layers_saved_as_rgb(tmp_path, scene, refusal, layers_of):
     assert_array_equal(layers_of(open_images(tmp_path, ImageOptions(5, axes="ZYX"))[0]), scene[:3])
 
 
-def test_colour_in_a_corner_is_refused_when_read(scene, refusal):
-    rgb = np.stack([scene[0]] * 3, -1)
-    rgb[0, 0] = (255, 0, 0)
-    (image,) = open_images(rgb, ImageOptions(5))
-    assert "--channel" in refusal(image.read, 0)
-    assert_array_equal(open_images(rgb, ImageOptions(5, channel=1))[0].read(0), rgb[..., 1])
+def test_colour_in_a_later_layer_is_refused_when_read(tmp_path, scene, refusal):
+    rgb = np.stack([scene] * 3, -1)
+    rgb[1, :40] = (255, 0, 0)
+    tifffile.imwrite(tmp_path / "a.tif", rgb)
+    assert "--channel" in refusal(open_images(tmp_path, ImageOptions(5))[0].read, 1)
+    assert_array_equal(open_images(tmp_path, ImageOptions(5, channel=1))[0].read(1), rgb[1, ..., 1])
 
 
 def test_unnamed_axes_must_be_named(tmp_path, scene, refusal, layers_of):

@@ -94,6 +94,9 @@ def store(request, tmp_path, scene):
     volumes = group.create_group("volumes")
     add_multiscale(volumes.create_group("raw"), scene)
     add_array(volumes, "bare", 255 - scene)
+    others = group.create_group("others")
+    for name in ("one", "two"):
+        add_array(others, name, scene)
     return tmp_path / "a.zarr"
 
 
@@ -107,8 +110,7 @@ def test_a_dataset_is_an_image_or_an_array_within_a_group(store, scene, layers_o
 @pytest.mark.parametrize(
     ("dataset", "level", "message"),
     [
-        (None, None, "--dataset, such as volumes"),
-        ("volumes", None, "such as volumes/bare, volumes/raw"),
+        ("others", None, "such as others/one, others/two"),
         ("volumes/rae", None, "no dataset 'volumes/rae'; choose one with --dataset, such as volumes/bare"),
         ("../a.zarr", None, "no dataset"),
         ("volumes/bare/0", None, "no dataset"),

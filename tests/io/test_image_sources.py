@@ -13,7 +13,7 @@ import torch
 import zarr
 from numpy.testing import assert_array_equal
 
-from synapse_detect.io.images import open_images, strip_cache
+from synapse_detect.io.images import block_cache, open_images
 from synapse_detect.io.images.tiff import TiffPlanes
 from synapse_detect.io.options import ImageOptions
 
@@ -136,7 +136,7 @@ def test_no_file_stays_open(tmp_path, scene, write_imagej):
 )
 def test_reading_through_decodes_each_block_once_in_little_memory(tmp_path, monkeypatch, keywords, blocks):
     tifffile.imwrite(tmp_path / "a.tif", np.ones((2048, 2048), "u2"), **keywords)
-    monkeypatch.setattr(strip_cache, "MIN_BUDGET_BYTES", 0)
+    monkeypatch.setattr(block_cache, "MIN_BUDGET_BYTES", 0)
     decoded, read_block = [], TiffPlanes._read_block
     monkeypatch.setattr(TiffPlanes, "_read_block", lambda *a: decoded.append(a[2]) or read_block(*a))
     (image,) = open_images(tmp_path, GIVEN_SIZE)
@@ -152,8 +152,9 @@ def test_reading_through_decodes_each_block_once_in_little_memory(tmp_path, monk
 def test_heavy_libraries_load_only_on_demand():
     code = (
         "import sys, synapse_detect.io.options; print('numpy' in sys.modules);"
-        "import synapse_detect.io.images, synapse_detect.io.exports;"
+        "import synapse_detect.io.images;"
         "heavy = {'torch', 'pandas', 'zarr', 'mrcfile', 'roifile', 'skimage', 'tifffile', 'PIL'};"
+        "heavy |= {'h5py', 'tensorstore'};"
         "print(heavy & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "set()"]

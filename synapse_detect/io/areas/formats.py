@@ -5,21 +5,24 @@ from pathlib import Path
 from synapse_detect.io.areas.outlines import Drawing
 from synapse_detect.io.areas.tables import read_table_outlines
 from synapse_detect.io.files import check_size, reading
-from synapse_detect.io.images.formats import IMAGE_SUFFIXES, TIFF_SUFFIXES
+from synapse_detect.io.images.formats import IMAGE_SUFFIXES, JPEG, TIFF_SUFFIXES, is_image
 from synapse_detect.io.limits import MAX_ROI_BYTES
 from synapse_detect.io.marks.archives import read_members
 
-AREA_SUFFIXES = (".csv", ".tsv", ".roi", ".zip", *IMAGE_SUFFIXES)
-
-
-def is_image_file(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES
+AREA_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".roi",
+    ".zip",
+    ".xlsx",
+    *(end for end in IMAGE_SUFFIXES if end not in JPEG.suffixes),
+)
 
 
 def read_drawing(path: Path) -> Drawing:
     """For an image, its overlay."""
     suffix = path.suffix.lower()
-    if suffix not in (".roi", ".zip") and not is_image_file(path):
+    if suffix not in (".roi", ".zip") and not is_image(path):
         return read_table_outlines(path, str(path))
     # SciPy is slow to import.
     from synapse_detect.io.areas.imagej import read_roi_outlines

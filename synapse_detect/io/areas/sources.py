@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.areas.formats import AREA_SUFFIXES, is_image_file, read_drawing
+from synapse_detect.io.addresses import located
+from synapse_detect.io.areas.formats import AREA_SUFFIXES, read_drawing
 from synapse_detect.io.areas.masks import Mask
 from synapse_detect.io.areas.outlines import Drawing, Outlines
 from synapse_detect.io.areas.tables import read_table_outlines
@@ -21,7 +22,7 @@ from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.area import Area, Selection
-from synapse_detect.io.images.formats import is_plain_folder
+from synapse_detect.io.images.formats import is_image, is_plain_folder
 from synapse_detect.io.images.volume import absolute
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
 from synapse_detect.io.marks.units import place
@@ -43,8 +44,9 @@ def with_areas(images: Sequence[Image], within: Any, exclude: Any, lacks_images:
     """
     # A misnamed file of --within leaves an image without any, which is refused. Nothing would show that
     # one of --exclude was missed.
-    inside = _Matcher("--within", images, may_skip=True).selections(within)
-    excluded = _Matcher("--exclude", images, may_skip=lacks_images).selections(exclude)
+    wholes = [image.whole for image in images]
+    inside = _Matcher("--within", wholes, may_skip=True).selections(within)
+    excluded = _Matcher("--exclude", wholes, may_skip=lacks_images).selections(exclude)
     bare = [image.name for image, parts in zip(images, inside, strict=True) if not parts]
     if within is not None and bare:
         raise InputError(
@@ -53,7 +55,7 @@ def with_areas(images: Sequence[Image], within: Any, exclude: Any, lacks_images:
         )
     restricted = [copy.copy(image) for image in images]
     for image, parts, others in zip(restricted, inside, excluded, strict=True):
-        image.area = Area(parts, others) if parts or others else None
+        image.area = Area(parts, others, image.corner) if parts or others else None
     return restricted
 
 
@@ -78,7 +80,7 @@ class _Matcher:
     def _match(self, source: Any, given: Target | None) -> Matches:
         """`given` is the target that the caller named."""
         if isinstance(source, str | os.PathLike):
-            path = Path(source)
+            path = located(source)
             yield from self._folder(path, given) if is_plain_folder(path) else self._file(path, given)
         elif isinstance(source, pd.DataFrame):
             yield from self._outlines(read_table_outlines(source, f"the table of {self._flag}"), None, given)
@@ -116,7 +118,7 @@ class _Matcher:
                 self._skip(path.name, self._unnamed(str(path), path))
 
     def _file(self, path: Path, given: Target | None) -> Matches:
-        if is_image_file(path) and path.resolve() not in self._image_paths:
+        if is_image(path) and path.resolve() not in self._image_paths:
             target = self._or_only_image(given, str(path), path)
             yield target, Mask(path, path.name, target, self._images[target.image_number])
         else:

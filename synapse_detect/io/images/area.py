@@ -35,15 +35,28 @@ class Area:
 
     within: Sequence[Selection]
     exclude: Sequence[Selection]
+    corner: tuple[int, int, int] = (0, 0, 0)
+    """Of the image's box, since the selections span the whole."""
+
+    def _in_whole(self, z: int, rows: range, columns: range) -> tuple[int, range, range]:
+        first, top, left = self.corner
+        return (
+            z + first,
+            range(rows.start + top, rows.stop + top),
+            range(columns.start + left, columns.stop + left),
+        )
 
     def read_within(self, z: int, rows: range, columns: range) -> np.ndarray:
-        return _union(self.within, z, rows, columns) if self.within else _filled(rows, columns, True)
+        if not self.within:
+            return _filled(rows, columns, True)
+        return _union(self.within, *self._in_whole(z, rows, columns))
 
     def read_excluded(self, z: int, rows: range, columns: range) -> np.ndarray:
-        return _union(self.exclude, z, rows, columns)
+        return _union(self.exclude, *self._in_whole(z, rows, columns))
 
     def is_any_within(self, layers: Iterable[int], rows: range, columns: range) -> bool:
-        return not self.within or any(part.touches(z, rows, columns) for z in layers for part in self.within)
+        windows = (self._in_whole(z, rows, columns) for z in layers)
+        return not self.within or any(part.touches(*window) for window in windows for part in self.within)
 
     def are_within(self, layers: np.ndarray, yx_px: np.ndarray) -> np.ndarray:
         """(n,) layers and (n, 2) points in the image -> (n,) whether `within` holds each."""

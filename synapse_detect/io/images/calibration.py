@@ -30,6 +30,7 @@ class Calibration:
     layer_step_nm: float | None = None
     imagej_unit_nm: float | None = None  # the unit of Fiji's measurements on this file
     imagej_origin_yx_px: tuple[float, float] = (0.0, 0.0)
+    offset_nm: tuple[float, float, float] = (0.0, 0.0, 0.0)  # z, y and x of the first voxel
 
 
 def length_nm(value: float | str | None, unit: str | None) -> float | None:

@@ -1,18 +1,23 @@
 """The image that the rest of the package sees."""
 
+import copy
 import hashlib
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from math import isclose
+from typing import Any
 
 import numpy as np
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.images.area import Area
 from synapse_detect.io.images.calibration import SAME_LENGTH_TOLERANCE, pixel_size_nm, section_thickness_nm
+from synapse_detect.io.images.formats import HDF5, MRC, format_by_name, split_dataset
+from synapse_detect.io.images.levels import Reduced, serving_level
 from synapse_detect.io.images.volume import Volume
-from synapse_detect.io.options import ImageOptions
+from synapse_detect.io.options import ImageOptions, parse_box
 
 ALL = slice(None)
 
@@ -29,7 +34,10 @@ class Image:
         section_thickness_nm: The distance between layers, or None where unknown.
         volumes: The files or arrays in order of depth; several only for a stack of separate files.
         volume_names: The name of each in results and marks.
-        first_layers: The z at which each starts.
+        first_layers: The z at which each starts in `whole`.
+        whole: The image without its box. Files of marks and of results count the pixels of this one.
+        corner: Where the box starts in it, as z, y and x.
+        offset_nm: The z, y and x that the file gives to the first voxel of `whole`.
         area: The part that detection counts, from `with_areas`; None for all of it.
         group, animal: From a study table or a tree of folders; else empty.
     """
@@ -52,6 +60,47 @@ class Image:
         self.section_thickness_nm = thicknesses_nm.pop() if len(thicknesses_nm) == 1 else None
         for volume in volumes[1:]:
             self._check_fits(volume)
+        self.offset_nm, self.corner = first.calibration.offset_nm, (0, 0, 0)
+        self._whole_shape, self._levels = self.shape, dict[float, list[Reduced]]()
+        if options.box is not None:
+            self._crop(options.box)
+
+    def _crop(self, box: str) -> None:
+        z, y, x = (range(side)[span] for side, span in zip(self.shape, parse_box(box), strict=True))
+        if not (z and y and x):
+            raise InputError(
+                f"{self.volumes[0].label}: --box {box} lies outside its {self.shape[0]} layers of "
+                f"{self.shape[1]} rows and {self.shape[2]} columns; give Z0:Z1,Y0:Y1,X0:X1, counted from 0"
+            )
+        self.corner, self.shape = (z.start, y.start, x.start), (len(z), len(y), len(x))
+        self.frame_shape = self.shape[1:]
+
+    @property
+    def whole(self) -> "Image":
+        if self.options.box is None:
+            return self
+        whole = copy.copy(self)
+        whole.options, whole.corner, whole.shape = (
+            replace(self.options, box=None),
+            (0, 0, 0),
+            self._whole_shape,
+        )
+        whole.frame_shape = (whole.shape[1] + self.volumes[0].data_bar_rows, whole.shape[2])
+        return whole
+
+    @property
+    def voxel_nm(self) -> tuple[float, float, float]:
+        """Along z, y and x. A cube where the section thickness is unknown."""
+        return self.section_thickness_nm or self.pixel_size_nm, self.pixel_size_nm, self.pixel_size_nm
+
+    @property
+    def offset_px(self) -> np.ndarray:
+        return np.divide(self.offset_nm, self.voxel_nm)
+
+    @property
+    def is_flipped_by_imod(self) -> bool:
+        """IMOD's y runs upwards. It turns TIFF and the like over, so that they look as they do elsewhere."""
+        return not (self.paths and format_by_name(split_dataset(self.paths[0])[0]) in (MRC, HDF5))
 
     def _check_fits(self, volume: Volume) -> None:
         size_nm = pixel_size_nm(volume.label, volume.calibration, self.options)
@@ -80,8 +129,45 @@ class Image:
             raise ValueError("slices must run forwards")
         if not down or not across:
             return np.empty((len(down), len(across)), self.read(z, slice(1), slice(1)).dtype)
-        window = self.volumes[number].read(layer, slice(down[0], down.stop), slice(across[0], across.stop))
-        return window[:: down.step, :: across.step]
+        spans = self._in_whole(slice(down[0], down.stop), slice(across[0], across.stop))
+        return self.volumes[number].read(layer, *spans)[:: down.step, :: across.step]
+
+    def binning(self, nm_per_px: float) -> int:
+        """The factor by which `read_for` is coarser than `read`."""
+        return self._serving(nm_per_px)[0].px_each
+
+    def read_for(self, nm_per_px: float, z: int, rows: slice, columns: slice) -> np.ndarray:
+        """A window within the image, from the coarsest level of its pyramid that has that resolution."""
+        volume, window = self._reduced(nm_per_px, z, rows, columns)
+        return volume.read(*window)
+
+    def absent_share(self, nm_per_px: float, z: int, rows: slice, columns: slice) -> float:
+        """Of what `read_for` has just read, the share that the store lacks."""
+        volume, window = self._reduced(nm_per_px, z, rows, columns)
+        return volume.absent_share(*window)
+
+    def chunk_row(self, nm_per_px: float, z: int) -> tuple[int, int]:
+        """Equal for the layers that `read_for` decodes together."""
+        number, layer = self._volume_at(z)
+        level = self._serving(nm_per_px)[number]
+        return number, layer // (level.layers_each * level.volume.chunk_layers)
+
+    def _reduced(self, nm_per_px: float, z: int, rows: slice, columns: slice) -> tuple[Volume, Any]:
+        number, layer = self._volume_at(z)
+        level = self._serving(nm_per_px)[number]
+        return level.volume, level.window(layer, *self._in_whole(rows, columns))
+
+    def _serving(self, nm_per_px: float) -> list[Reduced]:
+        if nm_per_px not in self._levels:
+            sizes_nm = self.pixel_size_nm, self.section_thickness_nm, nm_per_px
+            levels = [serving_level(volume, *sizes_nm) for volume in self.volumes]
+            are_alike = len({level.px_each for level in levels}) == 1
+            self._levels[nm_per_px] = levels if are_alike else list(map(Reduced, self.volumes))
+        return self._levels[nm_per_px]
+
+    def _in_whole(self, rows: slice, columns: slice) -> tuple[slice, slice]:
+        _, top, left = self.corner
+        return slice(rows.start + top, rows.stop + top), slice(columns.start + left, columns.stop + left)
 
     def locate(self, z: int) -> tuple[str, int]:
         """The name of the file that holds layer `z`, and the layer's number within it."""
@@ -91,8 +177,9 @@ class Image:
     def _volume_at(self, z: int) -> tuple[int, int]:
         if not 0 <= z < self.shape[0]:
             raise IndexError(f"{self.name} has no layer {z}")
+        z = int(z) + self.corner[0]
         number = bisect_right(self.first_layers, z) - 1
-        return number, int(z) - self.first_layers[number]
+        return number, z - self.first_layers[number]
 
     def __repr__(self) -> str:
         return f"Image({self.name!r}, shape={self.shape}, pixel_size_nm={self.pixel_size_nm:g})"

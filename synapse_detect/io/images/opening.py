@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from synapse_detect.errors import InputError
+from synapse_detect.io.addresses import located
 from synapse_detect.io.arrays import is_array
-from synapse_detect.io.files import list_folder, natural_key, valid_text
-from synapse_detect.io.images.formats import FORMAT_NAMES, IMAGE_SUFFIXES, is_plain_folder
+from synapse_detect.io.files import natural_key, valid_text
+from synapse_detect.io.images.formats import FORMAT_NAMES, is_plain_folder, list_images
 from synapse_detect.io.images.image import Image
 from synapse_detect.io.images.study import Member, study_members
 from synapse_detect.io.images.volume import ArrayVolume, FileVolume, Volume, absolute
@@ -25,8 +26,8 @@ def open_images(
     """Open images by their headers.
 
     Args:
-        sources: A file, folder, array, tensor or Image; a sequence of these; or a mapping from names to
-            arrays. A study table or a tree of group/animal/ folders stands for its images.
+        sources: A file, folder, address, array, tensor or Image; a sequence of these; or a mapping from
+            names to arrays. A study table or a tree of group/animal/ folders stands for its images.
             Other arrays are named by their position: "0", "1" and so on.
         options: What the files do not say. An Image keeps the options that it was opened with.
         on_error: Called for each bad image, which is then skipped; by default the error is raised.
@@ -66,10 +67,10 @@ def _groups(sources: Any, options: ImageOptions) -> list[tuple[str, list[Any], M
         if not isinstance(source, str | os.PathLike):
             groups.append((name, [source], None))
             continue
-        for member in study_members(Path(source), options) or (None,):
-            given, facts = (member.path, member[1:]) if member else (Path(source), ())
+        for member in study_members(located(source), options) or (None,):
+            given, facts = (member.path, member[1:]) if member else (located(source), ())
             is_folder = is_plain_folder(given)
-            listed = (list_folder(given, IMAGE_SUFFIXES) if is_folder else []) or [given]
+            listed = (list_images(given, tell=True) if is_folder else []) or [given]
             paths = [path for path in listed if absolute(path) not in seen]
             for path in listed:
                 if seen.setdefault(absolute(path), facts) != facts:

@@ -8,9 +8,9 @@ from PIL.PngImagePlugin import PngImageFile
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import damaged
+from synapse_detect.io.images.block_cache import cached_block
 from synapse_detect.io.images.calibration import Calibration, length_nm
 from synapse_detect.io.images.reader import Index, Reader, Source, check_block_size
-from synapse_detect.io.images.strip_cache import cached_strip
 
 _END_CHUNK = b"IEND"
 _TAIL_BYTES = 4096
@@ -42,7 +42,7 @@ class PngReader(Reader):
                 raise damaged(path, "has no end mark")
 
     def read(self, index: Index) -> np.ndarray:
-        return cached_strip(self, self._decode, self._size_bytes, self._size_bytes)[index].copy()
+        return cached_block(self, self._decode, self._size_bytes, self._size_bytes)[index].copy()
 
     def _decode(self) -> np.ndarray:
         if self._has_palette:  # libpng would expand it, and a label image's numbers would be lost

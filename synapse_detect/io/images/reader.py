@@ -3,18 +3,19 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.arrays import to_numpy
+from synapse_detect.io.files import damaged
 from synapse_detect.io.images.calibration import Calibration
 from synapse_detect.io.limits import MAX_DECODED_BLOCK_BYTES
 
 Index = tuple[int | slice, ...]
-Level = TypeVar("Level")
 MAX_COLOURS = 4
 
 
@@ -26,15 +27,25 @@ class Source(NamedTuple):
     dataset: str | None = None
     level: int | None = None
 
-    def pick_level(self, levels: Sequence[Level]) -> Level:
+    def pick_level[Level](self, levels: Sequence[Level]) -> Level:
         if (self.level or 0) not in range(len(levels)):
             fix = f"choose --level 0 to {len(levels) - 1}" if len(levels) > 1 else "leave out --level"
             raise InputError(f"{self.path}: has no resolution level {self.level}; {fix}")
         return levels[self.level or 0]
 
+    def pick_series[Series](self, images: Sequence[Series]) -> Series:
+        if not images:
+            raise InputError(f"{self.path}: holds no grey image; give another file")
+        if (self.series is None and len(images) > 1) or (self.series or 0) >= len(images):
+            raise InputError(
+                f"{self.path}: holds {len(images)} separate image(s); "
+                f"choose one with --series 0 to {len(images) - 1}"
+            )
+        return images[self.series or 0]
+
 
 class Reader(ABC):
-    """An n-dimensional array in a file. It keeps no file open, so threads can share it."""
+    """An n-dimensional array in a file. Threads can share it."""
 
     variant: str | None = None  # a more exact name than the format's
     axes: str  # Z, Y, X, C, T, S for the colours of a pixel, Q for unnamed, others as in tifffile
@@ -45,6 +56,7 @@ class Reader(ABC):
     min_is_white_bits: int | None = None  # the bit depth, if zero is white
     data_bar_rows = 0  # the last rows, where the header says that they are no part of the image
     level_count = 1
+    chunks: tuple[int, ...] = ()  # where reading a value decodes its neighbours along other axes too
     can_slice_any_axis = False
 
     @abstractmethod
@@ -53,6 +65,25 @@ class Reader(ABC):
 
         The index of an S axis may be a slice too.
         """
+
+    def absent_share(self, index: Index) -> float:
+        """Of values that were just read: the share that the store lacks, and that were filled in."""
+        return 0.0
+
+
+class RawReader(Reader):
+    """Planes that follow each other in a file, uncompressed."""
+
+    def place_pixels(self, path: Path, offset_bytes: int) -> None:
+        self._path, self._offset_bytes = path, offset_bytes
+        if (end_bytes := offset_bytes + prod(self.shape) * self.dtype.itemsize) > path.stat().st_size:
+            raise damaged(path, f"has {path.stat().st_size:,} bytes, but its header claims {end_bytes:,}")
+
+    def read(self, index: Index) -> np.ndarray:
+        plane = int(np.ravel_multi_index(cast(tuple[int, ...], index[:-2]), self.shape[:-2]))
+        offset_bytes = self._offset_bytes + plane * prod(self.shape[-2:]) * self.dtype.itemsize
+        rows, columns = cast(tuple[slice, slice], index[-2:])
+        return read_raw_window(self._path, offset_bytes, self.dtype, self.shape[-1:], rows, columns)
 
 
 class ArrayReader(Reader):
@@ -85,6 +116,17 @@ def check_block_size(path: Path, block_name: str, size_bytes: int) -> None:
             f"{path}: one {block_name} claims {size_bytes / 2**30:,.1f} GiB, above the limit of "
             f"{MAX_DECODED_BLOCK_BYTES >> 30} GiB; if that is its true size, save it as a tiled TIFF"
         )
+
+
+def overlaps(window: slice, block_px: int) -> list[tuple[int, slice, slice]]:
+    """Each block that `window` touches along one axis, and the overlap in the block and in the window."""
+    found = []
+    for block in range(window.start // block_px, (window.stop - 1) // block_px + 1):
+        origin = block * block_px
+        start, stop = max(origin, window.start), min(origin + block_px, window.stop)
+        in_window = slice(start - window.start, stop - window.start)
+        found.append((block, slice(start - origin, stop - origin), in_window))
+    return found
 
 
 def read_raw_window(

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.files import list_folder, natural_key, valid_text
-from synapse_detect.io.images.formats import IMAGE_SUFFIXES, is_plain_folder
+from synapse_detect.io.addresses import Address, located
+from synapse_detect.io.files import natural_key, valid_text
+from synapse_detect.io.images.formats import is_plain_folder, list_images
 from synapse_detect.io.options import ImageOptions
 
 ALL_GROUPS = "all"
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".ods")
 IMAGE_KEYS = ("image", "file", "filename", "path")
 SCALE_KEYS = ("pixel_size_nm", "section_thickness_nm")
 
@@ -29,7 +30,7 @@ class Member(NamedTuple):
 def study_members(source: Path, options: ImageOptions) -> list[Member]:
     """Empty unless `source` is a study table, or a folder whose images all lie in subfolders."""
     if is_plain_folder(source):
-        members = [] if list_folder(source, IMAGE_SUFFIXES) else _from_tree(source, options)
+        members = [] if list_images(source) else _from_tree(source, options)
     else:
         members = _from_table(source, options) if source.suffix.lower() in TABLE_SUFFIXES else []
     if any(member.group.casefold() == ALL_GROUPS for member in members):
@@ -55,7 +56,7 @@ def _from_tree(root: Path, options: ImageOptions) -> list[Member]:
 def _image_folders(folder: Path) -> Iterator[Path]:
     if (folder / ".lock").exists() or (folder / "run.json").exists():
         return  # Results hold pictures too.
-    if list_folder(folder, IMAGE_SUFFIXES):
+    if list_images(folder):
         yield folder
         return
     for below in sorted(folder.iterdir(), key=natural_key):
@@ -95,7 +96,10 @@ def _from_table(path: Path, options: ImageOptions) -> list[Member]:
             own = replace(options, **given)  # type: ignore[arg-type]
         except InputError as error:
             raise InputError(f"{path}: line {line}: {error}") from None
-        member = Member(path.parent / name.replace("\\", "/"), own, groups[line], animals[line])
+        named = located(name.replace("\\", "/"))
+        member = Member(
+            named if isinstance(named, Address) else path.parent / named, own, groups[line], animals[line]
+        )
         if members.setdefault(member.path, member) != member:
             raise InputError(f"{path}: line {line}: lists {name} again with other facts; keep one of the two")
     return list(members.values())

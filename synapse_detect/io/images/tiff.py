@@ -13,7 +13,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import atomic_path, damaged
-from synapse_detect.io.images.reader import Index, Reader, Source, check_block_size, read_raw_window
+from synapse_detect.io.images.reader import Index, Reader, Source, check_block_size, overlaps, read_raw_window
 from synapse_detect.io.images.tiff_layout import open_tiff, read_layout
 from synapse_detect.io.images.tiff_metadata import data_bar_rows, level_calibration
 
@@ -66,17 +66,17 @@ class TiffPlanes:
             return read_raw_window(self._path, offset_bytes, self._dtype, row_shape, rows, columns)
         shape = (rows.stop - rows.start, columns.stop - columns.start, self._samples)
         window = np.empty(shape, self._dtype.newbyteorder("="))
-        down, across = _overlaps(rows, self._block_height), _overlaps(columns, self._block_width)
+        down, across = overlaps(rows, self._block_height), overlaps(columns, self._block_width)
         with self._path.open("rb") as file:
             for (row, from_rows, to_rows), (column, from_columns, to_columns) in product(down, across):
                 number = (plane * self._grid[0] + row) * self._grid[1] + column
                 decode = partial(self._read_block, file, number)
                 is_mostly_left = 2 * shape[0] < self._block_height or shape[1] < self._width
                 if self._grid[1] == 1 and is_mostly_left:
-                    from synapse_detect.io.images.strip_cache import cached_strip
+                    from synapse_detect.io.images.block_cache import cached_block
 
                     band_bytes = len(down) * self._block_bytes
-                    block = cached_strip((self, number), decode, self._block_bytes, band_bytes)
+                    block = cached_block((self, number), decode, self._block_bytes, band_bytes)
                 else:
                     block = decode()
                 window[to_rows, to_columns] = block[from_rows, from_columns]
@@ -87,17 +87,6 @@ class TiffPlanes:
             return np.zeros((self._block_height, self._block_width, self._samples), self._dtype)
         file.seek(self._offsets[number])
         return cast(np.ndarray, self._decode(file.read(self._sizes_bytes[number]), number)[0])[0]
-
-
-def _overlaps(window: slice, block_px: int) -> list[tuple[int, slice, slice]]:
-    """Each block that `window` touches along one axis, and the overlap in the block and in the window."""
-    overlaps = []
-    for block in range(window.start // block_px, (window.stop - 1) // block_px + 1):
-        origin = block * block_px
-        start, stop = max(origin, window.start), min(origin + block_px, window.stop)
-        in_window = slice(start - window.start, stop - window.start)
-        overlaps.append((block, slice(start - origin, stop - origin), in_window))
-    return overlaps
 
 
 class TiffReader(Reader):

@@ -16,6 +16,7 @@ from defusedxml import ElementTree
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import damaged
 from synapse_detect.io.images.reader import Source
+from synapse_detect.io.images.tiff_vendors import SIS_TAG
 from synapse_detect.io.limits import MAX_LAYERS
 
 MIN_PREVIEW_REDUCTION = 3.9  # in area: half the side, rounded up
@@ -55,7 +56,7 @@ def read_layout(source: Source, tiff: tifffile.TiffFile) -> TiffLayout:
     ome_images = _ome_pixels(path, tiff)
     if ome_images and _continues_in_other_files(ome_images[0]):
         return _part_of_ome_set(source, tiff, ome_images[0])
-    all_series = tiff.series
+    all_series = list(tiff.series)
     kinds = {"imagej": tiff.is_imagej, "ome": bool(ome_images), "shaped": tiff.is_shaped}
     if any(kinds.values()) and not kinds.get(all_series[0].kind):
         raise damaged(path, "its pages do not match its description")
@@ -64,12 +65,7 @@ def read_layout(source: Source, tiff: tifffile.TiffFile) -> TiffLayout:
     if series_index is None and len(candidates) > 1 and not ome_images and _are_layers(candidates):
         pages = [page for series in candidates for page in series.pages if page is not None]
         return _unnamed_stack(source, sorted(pages, key=lambda page: page.treeindex))
-    if (series_index is None and len(candidates) > 1) or (series_index or 0) >= len(candidates):
-        raise InputError(
-            f"{path}: holds {len(candidates)} separate image(s); "
-            f"choose one with --series 0 to {len(candidates) - 1}"
-        )
-    series = candidates[series_index or 0]
+    series = source.pick_series(candidates)
     return _series_layout(source, series, ome_images[all_series.index(series)] if ome_images else None)
 
 
@@ -105,6 +101,8 @@ def _part_of_ome_set(source: Source, tiff: tifffile.TiffFile, pixels: Element) -
 
 
 def _without_previews(all_series: list[tifffile.TiffPageSeries]) -> list[tifffile.TiffPageSeries]:
+    # Olympus puts a picture of the screen first, at the image's size.
+    all_series = [series for series in all_series if SIS_TAG in series.keyframe.tags] or all_series
     areas_px = [series.keyframe.imagelength * series.keyframe.imagewidth for series in all_series]
     return [
         series

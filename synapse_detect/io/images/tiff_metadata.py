@@ -8,9 +8,9 @@ from xml.etree.ElementTree import Element
 import tifffile
 
 from synapse_detect.io.images.calibration import Calibration, length_nm
+from synapse_detect.io.images.tiff_vendors import RESOLUTION_UNITS, pixel_side_nm, vendor_calibration
 
 IMAGEJ_DEFAULT_SPACING = 1.0
-_RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 _TESCAN_TAG = 50431
 
 
@@ -46,7 +46,7 @@ def _coarser(size_nm: float | None, finest_px: int, level_px: int) -> float | No
 
 
 def _calibration(tiff: tifffile.TiffFile, page: tifffile.TiffPage, ome_pixels: Element | None) -> Calibration:
-    """The most specific metadata wins: microscopes leave a screen's resolution in the standard tags."""
+    """The most specific metadata wins."""
     if ome_pixels is not None and "PhysicalSizeX" in ome_pixels.attrib:
         height_nm, width_nm, step_nm = (
             length_nm(ome_pixels.get(f"PhysicalSize{axis}"), ome_pixels.get(f"PhysicalSize{axis}Unit", "um"))
@@ -55,13 +55,10 @@ def _calibration(tiff: tifffile.TiffFile, page: tifffile.TiffPage, ome_pixels: E
         return Calibration(height_nm, width_nm, step_nm)
     if tiff.imagej_metadata and "unit" in tiff.imagej_metadata:
         return _imagej_calibration(tiff.imagej_metadata, page)
-    if "PixelWidth" in (scan := (tiff.fei_metadata or {}).get("Scan", {})):
-        return Calibration(length_nm(scan.get("PixelHeight"), "m"), length_nm(scan["PixelWidth"], "m"))
-    if zeiss_entry := (tiff.sem_metadata or {}).get("ap_image_pixel_size"):
-        size_nm = length_nm(*zeiss_entry[1:3])
-        return Calibration(size_nm, size_nm)
-    unit = _RESOLUTION_UNITS.get(page.resolutionunit)
-    return Calibration(_pixel_side_nm(page, "Y", unit), _pixel_side_nm(page, "X", unit))
+    if stated := vendor_calibration(tiff, page):
+        return stated
+    unit = RESOLUTION_UNITS.get(page.resolutionunit)
+    return Calibration(pixel_side_nm(page, "Y", unit), pixel_side_nm(page, "X", unit))
 
 
 def _imagej_calibration(metadata: dict, page: tifffile.TiffPage) -> Calibration:
@@ -70,8 +67,8 @@ def _imagej_calibration(metadata: dict, page: tifffile.TiffPage) -> Calibration:
     )
     spacing = metadata.get("spacing")
     return Calibration(
-        _pixel_side_nm(page, "Y", y_unit),
-        _pixel_side_nm(page, "X", x_unit),
+        pixel_side_nm(page, "Y", y_unit),
+        pixel_side_nm(page, "X", x_unit),
         None if spacing == IMAGEJ_DEFAULT_SPACING else length_nm(spacing, z_unit),
         length_nm(1, x_unit),
         (float(metadata.get("yorigin", 0)), float(metadata.get("xorigin", 0))),
@@ -81,8 +78,3 @@ def _imagej_calibration(metadata: dict, page: tifffile.TiffPage) -> Calibration:
 def _unescape(unit: str) -> str:
     """ImageJ writes the micro and ångström signs as Java escapes."""
     return re.sub(r"\\u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), unit)
-
-
-def _pixel_side_nm(page: tifffile.TiffPage, axis: str, unit: str | None) -> float | None:
-    pixels, units = page.tags.valueof(f"{axis}Resolution", (0, 1))[:2]
-    return length_nm(units / pixels, unit) if pixels else None

@@ -1,4 +1,4 @@
-"""Marks from our CSV, napari, Fiji, ImageJ ROIs, Cell Counter, webKnossos and masks."""
+"""Marks from tables, masks and the files of annotation programs. docs/formats.md lists them."""
 
 from synapse_detect.io.marks.own_csv import write_marks
 from synapse_detect.io.marks.records import Marks

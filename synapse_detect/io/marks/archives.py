@@ -1,4 +1,4 @@
-"""Zip files: ImageJ's RoiSet.zip, and webKnossos's download with an NML inside."""
+"""Zip files: ImageJ's RoiSet.zip, and those of webKnossos and KNOSSOS with an NML inside."""
 
 import zipfile
 from pathlib import Path, PurePosixPath
@@ -10,7 +10,7 @@ from synapse_detect.io.limits import MAX_ROIS
 _BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile unpacks the others without a cap
 
 
-def read_members(path: Path, suffix: str, limit_bytes: int) -> list[bytes]:
+def read_members(path: Path, suffix: str | tuple[str, ...], limit_bytes: int) -> list[bytes]:
     """The content of each visible member that has `suffix`."""
     with zipfile.ZipFile(path) as archive:
         members = [

@@ -16,6 +16,8 @@ from synapse_detect.io.limits import MAX_TABLE_BYTES
 SEPARATORS = ",;\t| "
 MAX_LINES_ABOVE_HEADER = 100
 NO_HEADER = "has no header with y and x; start it with image,z,y,x"
+SHEET_SUFFIXES = (".xlsx", ".xlsm", ".ods")
+OLD_EXCEL_START = b"\xd0\xcf\x11\xe0"  # Fiji saves plain text as .xls too.
 SUMMARY_WORDS = ("total", "totals", "sum", "average", "mean")
 
 
@@ -31,7 +33,14 @@ def read_cells(
     with reading(path, "a table"):
         check_size(path, path.stat().st_size, MAX_TABLE_BYTES)
         # A stray byte in a note does no harm, and one in a name or number is reported there.
-        text = valid_text(path.read_bytes().decode("utf-8-sig", "surrogateescape"))
+        content = path.read_bytes()
+        text = valid_text(content.decode("utf-8-sig", "surrogateescape"))
+        if path.suffix.lower() in SHEET_SUFFIXES or content.startswith(OLD_EXCEL_START):
+            from synapse_detect.io.marks.sheets import sheet_text
+
+            text = sheet_text(
+                path, lambda row: is_header(set(map(column_key, row))), MAX_LINES_ABOVE_HEADER + 1
+            )
         lines = io.StringIO(text, newline="")
         header_line, separator, header = _find_header(path, lines, is_header, without_header)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -64,4 +73,5 @@ def _find_header(
             ]
             if is_header({column_key(cell) for cell in header}):
                 return number, separator, header
-    raise InputError(f"{path}: {without_header} and save it as CSV UTF-8")
+    how = "" if path.suffix.lower() in SHEET_SUFFIXES else " and save it as CSV UTF-8"
+    raise InputError(f"{path}: {without_header}{how}")

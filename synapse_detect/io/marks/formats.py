@@ -1,46 +1,156 @@
 """Opens a file of marks within the limits, and picks its reader."""
 
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import pandas as pd
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import check_size, reading
 from synapse_detect.io.images import Image
-from synapse_detect.io.images.formats import IMAGE_SUFFIXES, TIFF_SUFFIXES
+from synapse_detect.io.images.formats import (
+    HDF5,
+    IMAGE_SUFFIXES,
+    JPEG,
+    TIFF_SUFFIXES,
+    format_by_name,
+    is_image,
+    split_dataset,
+)
 from synapse_detect.io.limits import MAX_ROI_BYTES, MAX_XML_BYTES
 from synapse_detect.io.marks.archives import read_members
+from synapse_detect.io.marks.cells import SHEET_SUFFIXES
 from synapse_detect.io.marks.entries import Entries
 from synapse_detect.io.marks.tables import read_table
 from synapse_detect.io.marks.xml_marks import read_xml
+from synapse_detect.io.options import MarkOptions
 
 XML_SUFFIXES = (".xml", ".nml")
-MARK_SUFFIXES = (".csv", ".tsv", ".roi", ".zip", *XML_SUFFIXES, *IMAGE_SUFFIXES)
+# In a folder, a JPEG is more likely a preview than a mask.
+MARK_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".roi",
+    ".zip",
+    ".nmx",
+    ".mod",
+    ".annotations",
+    *SHEET_SUFFIXES,
+    *XML_SUFFIXES,
+)
+MARK_SUFFIXES += tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in JPEG.suffixes)  # type: ignore[assignment]
+TABLE_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".xls", *SHEET_SUFFIXES)
+UNREAD_FORMATS = {
+    "an Amira file": ".am .hx .landmarkascii",
+    "a skeleton in SWC": ".swc",
+    "a VAST file": ".vsanno .vss .vsseg",
+    "a MATLAB file": ".mat",
+    "a NumPy array": ".npy .npz",
+    "a Python pickle": ".pkl .pickle",
+    "an ilastik project": ".ilp",
+    "a Reconstruct series": ".ser .jser",
+    "a webKnossos volume in WKW": ".wkw",
+    "a binary table": ".parquet .feather .rds .rdata .numbers",
+    "a document": ".pdf .doc .docx .pptx .html",
+    "a mesh": ".obj .stl .ply",
+    "a model": ".safetensors .pt .pth",
+    "an image of a type that is not read": ".bmp .gif .psd .svg .nii .nrrd .czi .lif .nd2",
+    "a compressed file": ".gz .bz2 .7z .rar .tar",
+}
 
 
-def read_file(path: Path, images: Sequence[Image], is_an_image: bool) -> list[Entries]:
-    """Nothing for one of the images themselves, unless it has an overlay."""
+def read_file(path: Path, images: Sequence[Image], is_an_image: bool, options: MarkOptions) -> list[Entries]:
+    """Nothing for one of the images themselves, unless it has an overlay or annotations.
+
+    Readers are imported where they are needed, as some are slow to load.
+    """
     suffix = path.suffix.lower()
     with reading(path, "marks"):
+        if is_image(path):
+            return _from_image(path, images, is_an_image, options)
+        path.stat()
         if suffix in XML_SUFFIXES:
             return [read_xml(str(path), _content(path, MAX_XML_BYTES))]
-        if suffix in (".xlsx", ".ods"):
-            raise InputError(f"{path}: is a spreadsheet; save it as CSV UTF-8")
-        if suffix not in (*IMAGE_SUFFIXES, ".roi", ".zip") and not path.is_dir():
-            return [read_table(path)]  # Fiji saves text as .txt and .xls too
-        from synapse_detect.io.marks.imagej_rois import read_rois, rois_in_tiff  # Tables need no roifile.
+        if suffix == ".json":
+            return _from_json(path)
+        if suffix in (".zip", ".nmx") and (
+            texts := read_members(path, (".nml", "annotation.xml"), MAX_XML_BYTES)
+        ):
+            return [read_xml(str(path), text) for text in texts]
+        if suffix == ".nmx":
+            raise InputError(f"{path}: holds no NML; save the skeleton again")
+        if suffix in (".roi", ".zip"):
+            from synapse_detect.io.marks.imagej_rois import read_rois
 
-        if suffix == ".roi":
-            return [read_rois(str(path), [_content(path, MAX_ROI_BYTES)])]
-        if suffix == ".zip":  # webKnossos's download, or ImageJ's RoiSet.zip
-            annotations = [read_xml(str(path), nml) for nml in read_members(path, ".nml", MAX_XML_BYTES)]
-            return annotations or [read_rois(str(path), read_members(path, ".roi", MAX_ROI_BYTES))]
-        if suffix in TIFF_SUFFIXES and (contents := rois_in_tiff(path)):
+            is_one = suffix == ".roi"
+            contents = (
+                [_content(path, MAX_ROI_BYTES)] if is_one else read_members(path, ".roi", MAX_ROI_BYTES)
+            )
             return [read_rois(str(path), contents)]
-        if is_an_image:
-            return []
-        from synapse_detect.io.marks.masks import read_mask  # scikit-image is slow to import.
+        if suffix not in (".csv", ".tsv", *SHEET_SUFFIXES):
+            from synapse_detect.io.marks import imod
 
-        return [read_mask(path, images[0].options.axes)]
+            if suffix in (".mod", ".fid"):
+                return [imod.read_model(path, images[0].pixel_size_nm)]
+            if imod.is_point_list(path):
+                check_size(path, path.stat().st_size, MAX_XML_BYTES)
+                return [imod.read_point_list(path, images[0].pixel_size_nm)]
+        try:
+            return [read_table(path)]
+        except InputError as error:
+            if suffix in TABLE_SUFFIXES or "has no header" not in str(error):
+                raise
+            raise _unread(path) from None
+
+
+def _unread(path: Path, what: str | None = None) -> InputError:
+    known = (name for name, suffixes in UNREAD_FORMATS.items() if path.suffix.lower() in suffixes.split())
+    return InputError(
+        f"{path}: is {what or next(known, f'a {path.suffix} file')}, from which marks are not read; "
+        "export them as a table of z, y and x, or as a mask"
+    )
+
+
+def _from_json(path: Path) -> list[Entries]:
+    content = json.loads(_content(path, MAX_XML_BYTES))
+    if isinstance(content, dict) and "layers" in content:
+        from synapse_detect.io.marks.neuroglancer import read_state
+
+        return read_state(str(path), content)
+    if isinstance(content, dict) and "connectors" in content:  # CATMAID's answer to a query
+        table = pd.DataFrame([row[:4] for row in content["connectors"]], columns=["connector_id", *"xyz"])
+        return [replace(read_table(table), source=str(path))]
+    raise _unread(path, "JSON that is neither a Neuroglancer state nor CATMAID's connectors")
+
+
+def _from_image(
+    path: Path, images: Sequence[Image], is_an_image: bool, options: MarkOptions
+) -> list[Entries]:
+    if path.suffix.lower() in TIFF_SUFFIXES:
+        from synapse_detect.io.marks.imagej_rois import read_rois, rois_in_tiff
+
+        if contents := rois_in_tiff(path):
+            return [read_rois(str(path), contents)]
+    if (path / "info").is_file() and "annotation_type" in (
+        info := json.loads(_content(path / "info", MAX_XML_BYTES))
+    ):
+        from synapse_detect.io.marks.neuroglancer import read_precomputed
+
+        return [read_precomputed(path, info)]
+    if format_by_name(path) is HDF5 and split_dataset(path)[1] is None:
+        from synapse_detect.io.marks import cremi
+
+        if cremi.has_dataset(path, "annotations/locations"):
+            return [cremi.read_annotations(path)]
+        if cremi.has_dataset(path, cremi.CLEFTS):
+            path, is_an_image = path / cremi.CLEFTS, False
+    if is_an_image:
+        return []
+    from synapse_detect.io.marks.masks import read_mask
+
+    return [read_mask(path, images[0].options.axes, options)]
 
 
 def _content(path: Path, limit_bytes: int) -> bytes:

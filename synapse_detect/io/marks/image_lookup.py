@@ -15,7 +15,7 @@ from synapse_detect.io.images.formats import IMAGE_SUFFIXES
 
 _MARK_WORDS = (
     "masks?|labels?|rois?|roiset|points|marks|synapses|results|seg|napari|imagej|cellcounter"
-    "|shapes|regions?|within|exclude"
+    "|shapes|regions?|within|exclude|connectors|annotations"
 )
 _MARK_WORDS_AT_ENDS = rf"^(?:(?:{_MARK_WORDS})[-_. ])+|(?:[-_. ](?:{_MARK_WORDS}))+$"
 _IMAGE_SUFFIX = rf"(?:\.ome)?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})$"

@@ -53,7 +53,7 @@ def read_own(columns: Columns) -> Entries:
             for key, cells in texts.items()
         }
     table = entry_table(table.assign(label=label, outline=_outlines(columns), **texts))
-    return Entries(columns.source, columns.item_name, table, units=None)
+    return Entries(columns.source, columns.item_name, table, units=None, z_is=None)
 
 
 def _with_plain_details(columns: Columns) -> Columns:
@@ -118,8 +118,10 @@ def marks_table(marks: Marks, images: Sequence[Image]) -> pd.DataFrame:
         images, table.reset_index(drop=True).join(details.drop(columns="outline").dropna(axis=1, how="all"))
     )
     if len(outlines := details["outline"].dropna()):
-        named["outline"] = outlines.map(
-            lambda outline: " ".join(f"{at:.10g}" for at in outline.round(2).flat)
+        corners = (images[number].corner[1:] for number in points["image"].iloc[outlines.index])
+        moved = (np.add(*pair).round(2) for pair in zip(outlines, corners, strict=True))
+        named["outline"] = pd.Series(
+            [" ".join(f"{at:.10g}" for at in part.flat) for part in moved], outlines.index
         )
     return named
 

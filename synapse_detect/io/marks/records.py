@@ -73,9 +73,12 @@ def tidy_regions(boxes: Any) -> pd.DataFrame:
 
 
 def by_name(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:
-    """Indices and layers of `images` -> file names and layers of files."""
+    """Indices and layers of `images` -> file names, and the layers and pixels of those files."""
     files = [images[number].locate(z) for number, z in zip(table["image"], table["z"], strict=True)]
     named = table.assign(image=[name for name, _ in files], z=[z for _, z in files])
+    corners = np.array([image.corner for image in images])[table["image"].to_numpy(int)]
+    for name in set(named) & {"y", "x", *PARTNER_COLUMNS} - {"pre_z", "post_z"}:
+        named[name] = named[name] + corners[:, "zyx".index(name[-1])]
     return named.assign(
         **{name: named[name] + named["z"] - table["z"] for name in ("pre_z", "post_z") if name in named}
     )

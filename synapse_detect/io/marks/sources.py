@@ -11,10 +11,12 @@ import pandas as pd
 
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.coordinates import px_to_edge
+from synapse_detect.io.addresses import located
 from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.formats import is_plain_folder
+from synapse_detect.io.marks.boxes import in_boxes
 from synapse_detect.io.marks.entries import REGION, SYNAPSE, Entries, entry_table
 from synapse_detect.io.marks.formats import MARK_SUFFIXES, read_file
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
@@ -43,11 +45,12 @@ def read_marks(source: Any, images: Sequence[Image], options: MarkOptions = DEFA
         raise InputError("no images were given; marks need the images that they lie on")
     if isinstance(source, Marks) and source.marking_reason == "":
         options = options.or_marking(source.marking)
+    boxed, images = images, [image.whole for image in images]
     finder = ImageFinder(images)
     image_paths = {path.resolve() for image in images for path in image.paths}
     placed = [entry_table({}).astype({"image": int})]
-    for found, path, must_match in _entries(source, images, image_paths):
-        found.check_numbers()
+    for found, path, must_match in _entries(source, boxed, image_paths, options):
+        found.check_numbers(found.z_is != "layer" and found.units_given(options.units) in ("nm", "um"))
         entries = with_meanings(found, options)
         names = entries.table["image"].unique()
         targets = finder.find_all(entries.source, [name for name in names if name])
@@ -60,14 +63,14 @@ def read_marks(source: Any, images: Sequence[Image], options: MarkOptions = DEFA
             own = replace(entries, table=entries.table.iloc[rows_by_name.get(name, [])])
             tables.append(place(own, target, images[target.image_number], options))
         placed += [pd.concat(tables).sort_index()] if tables else []
-    merged = _merge(pd.concat(placed, ignore_index=True), images, options)
+    merged = in_boxes(_merge(pd.concat(placed, ignore_index=True), images, options), boxed)
     if isinstance(source, Marks):  # Its ids do not pass through a table.
         return replace(merged, points=tidy_points(source.points), details=source.details)
     return merged
 
 
 def _entries(
-    source: Any, images: Sequence[Image], image_paths: set[Path]
+    source: Any, images: Sequence[Image], image_paths: set[Path], options: MarkOptions
 ) -> Iterator[tuple[Entries, Path | None, bool]]:
     """Each set of entries, its file, and whether that file must be named after an image."""
     if isinstance(source, Marks):
@@ -75,7 +78,7 @@ def _entries(
     elif isinstance(source, pd.DataFrame):
         yield read_table(source), None, False
     elif isinstance(source, str | os.PathLike):
-        yield from _file_entries(Path(source), images, image_paths)
+        yield from _file_entries(located(source), images, image_paths, options)
     elif is_array(source):
         yield read_array(source), None, False
     elif not isinstance(source, Sequence):
@@ -84,18 +87,18 @@ def _entries(
         yield read_array(source), None, False
     else:
         for member in source:
-            yield from _entries(member, images, image_paths)
+            yield from _entries(member, images, image_paths, options)
 
 
 def _file_entries(
-    source: Path, images: Sequence[Image], image_paths: set[Path]
+    source: Path, images: Sequence[Image], image_paths: set[Path], options: MarkOptions
 ) -> Iterator[tuple[Entries, Path, bool]]:
     is_folder = is_plain_folder(source)
     found = [
         # An unzipped RoiSet names its files after the ROIs.
         (entries, path, is_folder and path.suffix.lower() != ".roi")
         for path in (list_folder(source, MARK_SUFFIXES) if is_folder else [source])
-        for entries in read_file(path, images, is_an_image=path.resolve() in image_paths)
+        for entries in read_file(path, images, path.resolve() in image_paths, options)
     ]
     if not found:
         raise InputError(f"{source}: holds no marks; give a CSV, ROI, XML or NML file, an overlay or a mask")

@@ -1,5 +1,6 @@
 """Tables of marks from files, DataFrames and arrays, in our dialect, napari's or Fiji's."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from synapse_detect.io.marks.entries import SYNAPSE, Entries, entry_table
 from synapse_detect.io.marks.own_csv import IMAGE_KEYS, read_own
 
 _FIJI_MEASUREMENTS = {"area", "mean", "stddev", "intden", "xm", "slice", "frame", "counter"}
+_LENGTH_KEY = re.compile(r"([zyx])[\s_]*[(\[]?(nm|um|μm)[)\]]?")
+_CONNECTOR_KEYS = {"connector_id", "connector id", "connectorid"}
 _FIJI_SUMMARY = ["Mean", "SD", "Min", "Max"]  # the rows that Results > Summarize adds
 
 
@@ -41,6 +44,8 @@ def read_points_table(source: PathLike | pd.DataFrame, between_layers: bool = Fa
     """
     columns = read_columns(source, "the table")
     entries = _read_dialect(columns)
+    if entries.usual_units != "px":
+        raise InputError(f"{columns.source}: is in {entries.usual_units}, which needs its image; give pixels")
     if entries.units == "ask":
         raise InputError(
             f"{columns.source}: is a Fiji table, whose unit is unknown without its image; give image,z,y,x"
@@ -70,6 +75,7 @@ def read_columns(source: PathLike | pd.DataFrame, frame_name: str) -> Columns:
 
 
 def _has_coordinates(keys: set[str]) -> bool:
+    keys = keys | {match[1] for key in keys if (match := _LENGTH_KEY.fullmatch(key))}
     return any(pair <= keys for pair in ({"y", "x"}, {"ym", "xm"}, {"axis-0", "axis-1"}))
 
 
@@ -77,23 +83,73 @@ def _read_dialect(columns: Columns) -> Entries:
     keys = set(columns.keys)
     if "axis-0" in keys:
         return _read_napari(columns)
+    if not keys & {"x", "xm"} or (any(map(_LENGTH_KEY.fullmatch, keys)) and not keys & {"z", "slice", "xm"}):
+        return _read_lengths(columns)
+    if keys & _CONNECTOR_KEYS:  # CATMAID's, in which `type` may be that of a link
+        entries = read_own(columns)
+        table = entries.table.replace({"type": r"(?i)^((pre|post)synaptic(_to)?|\d)$"}, "", regex=True)
+        return replace(entries, table=table, usual_units="nm", z_is="length")
+    if "layer" in keys and "z" not in keys:
+        return replace(read_own(_renamed(columns, {"layer": "z"})), z_is="layer")
     # Two of Fiji's three signs suffice: an unnamed first column, capitals, and one of its measurements.
     signs = [columns.keys[0] == "", "X" in columns.cells.columns, bool(keys & _FIJI_MEASUREMENTS)]
     is_fiji = not keys & {"z", *IMAGE_KEYS} and (sum(signs) >= 2 or "x" not in keys)
     return _read_fiji_results(columns) if is_fiji else read_own(columns)
 
 
+def _renamed(columns: Columns, names: dict[str, str]) -> Columns:
+    headers = [names.get(key, header) for key, header in zip(columns.keys, columns.cells, strict=True)]
+    return replace(columns, cells=columns.cells.set_axis(headers, axis=1))
+
+
+def _read_lengths(columns: Columns) -> Entries:
+    """Headers such as `x_nm` or `z (µm)`, where there is no plain one."""
+    stated = {
+        key: match
+        for key in columns.keys
+        if (match := _LENGTH_KEY.fullmatch(key)) and match[1] not in columns.keys
+    }
+    names = {key: match[1] for key, match in stated.items()}
+    if "layer" in columns.keys and "z" not in columns.keys:
+        names = {key: axis for key, axis in names.items() if axis != "z"} | {"layer": "z"}
+    entries = read_own(_renamed(columns, names))
+    units = {"nm" if stated[key][2] == "nm" else "um" for key in names if key in stated}
+    z_is = "layer" if "layer" in names else None if "z" in columns.keys else "length"
+    if len(units) > 1:
+        raise InputError(f"{columns.source}: has columns in both nm and µm; give all in one unit")
+    if "x" in columns.keys and units:  # Only z has a unit.
+        return replace(entries, units="lengths", usual_units=units.pop(), z_is=z_is)
+    if not units:
+        return replace(entries, z_is="layer")
+    return replace(entries, usual_units=units.pop(), z_is=z_is)
+
+
 def _read_napari(columns: Columns) -> Entries:
     """The axes are in (z, y, x) order. Features follow, so one named `label` works as in our own table."""
     if "shape-type" in columns.keys:
         raise InputError(f"{columns.source}: is a napari shapes layer; save a points layer")
-    if "axis-3" in columns.keys:
-        raise InputError(f"{columns.source}: has more than three axes; mark on an image with only z, y and x")
-    axes = {f"axis-{number}": name for number, name in enumerate("zyx" if "axis-2" in columns.keys else "yx")}
+    spatial = _spatial_axes(columns)
+    axes = dict(zip(spatial, "zyx"[-len(spatial) :], strict=True))
     headers = [axes.get(key, "" if key in ("z", "y", "x") else key) for key in columns.keys]
     entries = read_own(replace(columns, cells=columns.cells.set_axis(headers, axis=1)))
     # Points that were placed in the 3D view lie between layers.
-    return replace(entries, table=entries.table.assign(z=entries.table["z"].round()))
+    return replace(entries, table=entries.table.assign(z=entries.table["z"].round()), z_is="layer")
+
+
+def _spatial_axes(columns: Columns) -> list[str]:
+    """Without those of channels or time, along which all points lie at one place."""
+    axes = sorted(key for key in columns.keys if re.fullmatch(r"axis-\d", key))
+    values = columns.numbers(**{key: key for key in axes})
+    while len(axes) > 3:
+        zeros = [key for key in (axes[-1], *axes[:-2]) if (values[key] == 0).all()]
+        constant = [key for key in axes[:-2] if values[key].nunique() == 1]
+        if not zeros and len(constant) != 1:
+            raise InputError(
+                f"{columns.source}: has more than three axes, and it is unclear which is z; "
+                "delete the columns of channels and time"
+            )
+        axes.remove((zeros or constant)[0])
+    return axes
 
 
 def _read_fiji_results(columns: Columns) -> Entries:

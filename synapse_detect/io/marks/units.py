@@ -1,5 +1,6 @@
 """Brings the marks of one image into its layers and pixels, and checks that they lie within it."""
 
+from dataclasses import replace
 from math import isclose
 
 import numpy as np
@@ -9,6 +10,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS, edge_to_px, px_to_edge
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.calibration import SAME_LENGTH_TOLERANCE
+from synapse_detect.io.marks.depths import with_z_in_layers
 from synapse_detect.io.marks.entries import REGION, Entries
 from synapse_detect.io.marks.image_lookup import Target
 from synapse_detect.io.options import MarkOptions
@@ -21,6 +23,17 @@ _NM_PER_UNIT = {"nm": 1.0, "um": 1e3}
 def place(entries: Entries, target: Target, image: Image, options: MarkOptions) -> pd.DataFrame:
     """The rows in pixels, with z a layer of `image`; NaN only for a region that names no layer."""
     _check_same_image(entries, target, image, options)
+    if entries.units == "lengths" and options.units != entries.usual_units:
+        raise InputError(
+            f"{entries.source}: only z states its unit; give all in one unit, and pass "
+            f"--mark-units {entries.usual_units}"
+        )
+    if (unit_nm := _NM_PER_UNIT.get(entries.units_given(options.units))) is not None:
+        entries = replace(entries, table=with_z_in_layers(entries, target, image, unit_nm))
+        entries.check_numbers()
+    elif entries.has_offset:
+        layers = entries.table[["z", "pre_z", "post_z"]] - round(image.offset_px[0])
+        entries = replace(entries, table=entries.table.assign(**layers))
     table = _in_pixels(entries, image, options)
     stated_z, table["z"] = table["z"], _layers(entries, target, image)
     if table[PARTNER_COLUMNS].notna().any(axis=None):
@@ -53,9 +66,8 @@ def _in_pixels(entries: Entries, image: Image, options: MarkOptions) -> pd.DataF
             f"{entries.source}: is a Fiji table, which does not say whether X and Y are pixels; "
             "pass --mark-units px, calibrated, nm or um"
         )
-    units = "px" if entries.units == "px" else options.units or "px"
-    table = entries.table.copy()
-    factor, origin_px = 1.0, np.zeros(2)
+    units, table = entries.units_given(options.units), entries.table.copy()
+    factor, origin_px = 1.0, -image.offset_px[1:].round() * entries.has_offset
     if units == "calibrated":
         calibration = image.volumes[0].calibration
         if calibration.imagej_unit_nm is None or calibration.pixel_width_nm is None:
@@ -67,13 +79,16 @@ def _in_pixels(entries: Entries, image: Image, options: MarkOptions) -> pd.DataF
         factor = calibration.imagej_unit_nm / calibration.pixel_width_nm
         origin_px = np.array(calibration.imagej_origin_yx_px)
     elif units != "px":
-        factor = _NM_PER_UNIT[units] / image.pixel_size_nm
+        factor, origin_px = _NM_PER_UNIT[units] / image.pixel_size_nm, -image.offset_px[1:]
+    factors = np.array([factor, factor])
+    if entries.is_y_up and image.is_flipped_by_imod:
+        factors[0], origin_px[0] = -factor, image.frame_shape[0]
     origins_px = np.where(table[["is_edge"]], edge_to_px(origin_px), origin_px)
     table[["height", "width"]] *= factor
     for pair in (["y", "x"], ["pre_y", "pre_x"], ["post_y", "post_x"]):
-        table[pair] = table[pair] * factor + origins_px
+        table[pair] = table[pair] * factors + origins_px
     outlines = [
-        part * factor + at if isinstance(part, np.ndarray) else None
+        part * factors + at if isinstance(part, np.ndarray) else None
         for part, at in zip(table["outline"], origins_px, strict=True)
     ]
     return table.assign(outline=pd.Series(outlines, table.index, dtype=object))

@@ -1,5 +1,6 @@
 """XML files of marks, told apart by their root element."""
 
+import logging
 from itertools import repeat
 from xml.etree.ElementTree import Element
 
@@ -61,12 +62,17 @@ def _read_nml(source: str, root: Element) -> Entries:
     scale = root.find("parameters/scale")
     voxel_nm = [None if scale is None else length_nm(scale.get(at), scale.get("unit", "nm")) for at in "zyx"]
     groups = {group.get("id"): group.get("name", "") for group in root.iterfind("groups//group")}
+    outer = (group for group in root.iterfind("groups//group") if _is_background(group.get("name", "")))
+    backgrounds = {inner.get("id") for group in outer for inner in group.iter("group")}
     comments = {note.get("node"): note.get("content", "") for note in root.iterfind("comments/comment")}
     trees, is_linked = [], []
     for tree in root.iterfind("thing"):
         group = groups.get(tree.get("groupId"), "")
-        names = (label_from_name(name, is_box=False) for name in (tree.get("name", ""), group))
-        label = BACKGROUND if BACKGROUND in names else SYNAPSE
+        label = (
+            BACKGROUND
+            if _is_background(tree.get("name", "")) or tree.get("groupId") in backgrounds
+            else SYNAPSE
+        )
         nodes = _pre_first(tree, comments)
         is_linked.append(tree.find("edges/edge") is not None or any(map(_side_of, nodes, repeat(comments))))
         trees.append(
@@ -82,7 +88,18 @@ def _read_nml(source: str, root: Element) -> Entries:
         _row(box, _BOX_ATTRIBUTES, label_from_name(box.get("name", ""), is_box=True), first=0)
         for box in root.iterfind("parameters/userBoundingBox")
     ]
-    return Entries(source, "node or box", entry_table(pd.DataFrame(rows)), pixel_size_nm=voxel_nm[2])
+    if root.find("volume") is not None:
+        fix = "to use them, export them from webKnossos as a TIFF or Zarr mask"
+        if not any(trees):
+            raise InputError(f"{source}: has only volume layers, which are not read; {fix}")
+        logging.getLogger(__name__).warning("Warning: %s: its volume layers are not read; %s.", source, fix)
+    return Entries(
+        source, "node or box", entry_table(pd.DataFrame(rows)), pixel_size_nm=voxel_nm[2], has_offset=True
+    )
+
+
+def _is_background(name: str) -> bool:
+    return label_from_name(name, is_box=False) == BACKGROUND
 
 
 def _side_of(node: Element, comments: dict[str | None, str]) -> int:

@@ -1,0 +1,44 @@
+"""CREMI's annotations: presynaptic and postsynaptic sites in an HDF5 file, in nanometres."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from synapse_detect.io.files import check_size
+from synapse_detect.io.limits import MAX_XML_BYTES
+from synapse_detect.io.marks.entries import Entries, entry_table, paired
+
+CLEFTS = "volumes/labels/clefts"
+MOST_PAIR_NM = 600.0
+# One release site with several partners is often marked once for each.
+SAME_SITE_NM = 100.0
+
+
+def has_dataset(path: Path, name: str) -> bool:
+    with h5py.File(path, locking=False) as file:
+        return name in file
+
+
+def read_annotations(path: Path) -> Entries:
+    """A synapse lies midway between a presynaptic site and its first partner, or else the nearest."""
+    with h5py.File(path, locking=False) as file:
+        group = file["annotations"]
+        names = [name for name in ("ids", "types", "locations", "presynaptic_site/partners") if name in group]
+        check_size(path, sum(group[name].nbytes for name in names), MAX_XML_BYTES)
+        ids, types = group["ids"][:], group["types"].asstr()[:]
+        places_nm = group["locations"][:].reshape(-1, 3) + group.attrs.get("offset", 0)
+        pairs = group[names[3]][:].reshape(-1, 2) if len(names) > 3 else np.empty((0, 2), int)
+    is_post = types == "postsynaptic_site"
+    sites = pd.DataFrame(places_nm, ids)
+    pre = sites[~is_post] if not is_post.all() else sites
+    partners = pd.Series(pairs[:, 1], pairs[:, 0], object).groupby(level=0).first()
+    post = sites.reindex(partners.reindex(pre.index)).to_numpy()
+    if not len(pairs) and is_post.any() and not is_post.all():
+        nearest = KDTree(places_nm[is_post]).query(pre, distance_upper_bound=MOST_PAIR_NM)[1]
+        post = np.vstack([places_nm[is_post], np.full(3, np.nan)])[nearest]
+    repeats = KDTree(pre).query_pairs(SAME_SITE_NM, output_type="ndarray")[:, 1]
+    table = paired(pre.to_numpy(), post).assign(number=pre.index).drop(index=repeats)
+    return Entries(str(path), "site", entry_table(table), units="nm", z_is="length")
