@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench accuracy robustness volumes measuring audits gpu-check
+.PHONY: install demo test lint bench accuracy robustness volumes measuring audits formats gpu-check
 
 install: .venv/installed
 
@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/synapse-detect demo
 
 test: install
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check
@@ -41,6 +41,9 @@ measuring: install
 
 audits: install
 	$(BIN)/python -m benchmarks.audits
+
+formats: install
+	$(BIN)/python -m benchmarks.formats
 
 # Uses the environment as it is, because GPU machines are often offline.
 gpu-check:

@@ -35,7 +35,7 @@ def texture(name, shape):
 
 
 def chunks(folder, kept):
-    """`detect` as a fresh process, on OME-Zarr from a local server: seconds, memory, and fetches for each chunk."""
+    """`detect` as a fresh process, on OME-Zarr: time, memory, and fetches for each chunk."""
     for name, shape in SHAPES.items():
         model, half = kept / f"{name}-chunks.safetensors", reference_folder() / "data" / name / "a"
         if not model.exists():

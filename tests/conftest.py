@@ -1,6 +1,8 @@
+import functools
 import os
 from pathlib import Path
 
+import filelock
 import pytest
 import torch
 from hypothesis import settings
@@ -27,6 +29,28 @@ def reference_data():
     if not folder:
         pytest.skip("set SYNAPSE_DETECT_REFERENCE_DATA to run on real data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def fit_once(tmp_path_factory):
+    """`Detector.fit` on the CPU under a name. Workers that test side by side share the result."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+    def fit(name, *arguments, **options):
+        with filelock.FileLock(folder / f"{name}.lock"):
+            if not (path := folder / f"{name}.safetensors").exists():
+                Detector.fit(*arguments, device="cpu", **options).save(path)
+        return Detector.load(path, "cpu")
+
+    return fit
+
+
+@pytest.fixture(scope="session")
+def train_on(reference_data, fit_once):
+    """The default model of a real set's half a."""
+    data = reference_data / "data"
+    return functools.cache(lambda name: fit_once(name, data / name / "a", data / name / "a.csv"))
 
 
 @pytest.fixture(scope="session")
@@ -77,7 +101,7 @@ def whole_settings(quick_settings):
 
 
 @pytest.fixture(scope="session")
-def whole_detector(whole_settings):
+def whole_detector(whole_settings, fit_once):
     """Trained on a synthetic volume with one mark for each synapse."""
     scale = {"pixel_size_nm": 24, "section_thickness_nm": 40}
-    return Detector.fit(*synthetic_volume(0), whole_settings, device="cpu", **scale)
+    return fit_once("whole", *synthetic_volume(0), whole_settings, **scale)

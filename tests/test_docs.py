@@ -25,6 +25,14 @@ from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+TRAIN_BRIEFLY = """
+from synapse_detect.model import fitting
+
+def briefly(scene, labelled, settings, *others, fit=fitting.train_encoder):
+    return fit(scene, labelled, settings.model_copy(update={"steps": 40}), *others)
+
+fitting.train_encoder = briefly
+"""
 SETTINGS_HEAD = """# Settings
 
 `--config FILE.toml` changes any setting for `train` and `evaluate`. A model keeps the settings that it was
@@ -72,6 +80,11 @@ def examples(page):
     return [(language, code) for is_skipped, language, code in blocks if not is_skipped]
 
 
+def write_stack(path, pixels, size_nm):
+    metadata = {"axes": "ZYX", "unit": "nm", "spacing": 50}
+    tifffile.imwrite(path, pixels, imagej=True, resolution=(1 / size_nm,) * 2, metadata=metadata)
+
+
 @pytest.fixture
 def pretrained_weights():
     try:
@@ -87,16 +100,10 @@ def user_folder(tmp_path, monkeypatch, model_path):
     for seed, folder in enumerate(("new-images", "images")):
         pixels, marks = synthetic_tissue(seed, 640, 640, layers=2)
         Path(folder).mkdir()
-        metadata = {"axes": "ZYX", "unit": "nm", "spacing": 50}
-        resolution = (1 / PIXEL_SIZE_NM,) * 2
-        tifffile.imwrite(f"{folder}/s1.tif", pixels, imagej=True, resolution=resolution, metadata=metadata)
+        write_stack(f"{folder}/s1.tif", pixels, PIXEL_SIZE_NM)
     pd.DataFrame(marks, columns=["z", "y", "x"]).assign(image="s1.tif").to_csv("marks.csv", index=False)
-    fit = fitting.train_encoder
-
-    def briefly(scene, labelled, settings, *others):
-        return fit(scene, labelled, settings.model_copy(update={"steps": 40}), *others)
-
-    monkeypatch.setattr(fitting, "train_encoder", briefly)
+    monkeypatch.setattr(fitting, "train_encoder", fitting.train_encoder)  # so that it is put back
+    exec(TRAIN_BRIEFLY, {})
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
@@ -136,7 +143,9 @@ def test_the_notebooks_are_stored_clean_and_run(path, tmp_path, request, pretrai
     for cell in notebook.cells:
         if "download_sample(" in cell.source:
             vnc = request.getfixturevalue("reference_data") / "data/vnc"
-            cell.source = f"image_path, marks_path = {str(vnc / 'b/vnc-b.tif')!r}, {str(vnc / 'b.csv')!r}"
+            write_stack(tmp_path / "vnc-b.tif", tifffile.imread(vnc / "b/vnc-b.tif")[:8], 4.6)
+            pd.read_csv(vnc / "b.csv").query("z < 8").to_csv(tmp_path / "b.csv", index=False)
+            cell.source = f"image_path, marks_path = 'vnc-b.tif', 'b.csv'{TRAIN_BRIEFLY}"
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
 
 

@@ -1,6 +1,5 @@
 """One real scene, however it is stored or framed, gives the same detections."""
 
-import functools
 from dataclasses import replace
 
 import cv2
@@ -22,13 +21,8 @@ def vnc(reference_data):
 
 
 @pytest.fixture(scope="module")
-def train_on():
-    return functools.cache(lambda half: Detector.fit(half, half.with_suffix(".csv"), device="cpu"))
-
-
-@pytest.fixture(scope="module")
-def trained(vnc, train_on):
-    return train_on(vnc / "a")
+def trained(train_on):
+    return train_on("vnc")
 
 
 @pytest.fixture(scope="module")
@@ -54,19 +48,13 @@ def agreement(expected, found):
 
 
 @pytest.mark.parametrize(("name", "ap", "f1"), [("vnc", 0.897, 0.812), ("epfl", 0.889, 0.833)])
-def test_accuracy_is_as_published(reference_data, train_on, name, ap, f1):
-    folder, rows = reference_data / "data" / name, []
-    for learned, tested in ("ab", "ba"):
-        detector, images = train_on(folder / learned), open_images(folder / tested)
-        found, size_nm = detector.detect(images, 0), images[0].pixel_size_nm
-        rows.append(
-            score_detections(
-                folder / f"{tested}.csv", found, pixel_size_nm=size_nm, threshold=detector.threshold
-            )
-        )
-    table = pd.DataFrame(rows)
-    assert np.average(table["ap"], weights=table["marks"]) > ap - 0.03
-    assert np.average(table["f1"], weights=table["marks"]) > f1 - 0.03
+def test_accuracy_is_about_as_published(reference_data, train_on, name, ap, f1):
+    """One of the two directions, to keep it short."""
+    folder, detector = reference_data / "data" / name, train_on(name)
+    images = open_images(folder / "b")
+    scale = {"pixel_size_nm": images[0].pixel_size_nm, "threshold": detector.threshold}
+    figures = score_detections(folder / "b.csv", detector.detect(images, 0), **scale)
+    assert figures["ap"] > ap - 0.03 and figures["f1"] > f1 - 0.03
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ class RunFolder:
             self._move_into_place(record)
         shutil.rmtree(self.staging, ignore_errors=True)
         self.earlier = read_record(path / RECORD)
+        self.is_finished = self.earlier is not None and not (path / NOTICE).exists()
 
     def keep_if_finished(self) -> bool:
         """Let the earlier results stand, with any edits, unless a file is missing, emptied or cut off."""

@@ -143,6 +143,9 @@ class Journal:
         query = "SELECT coverage FROM blocks WHERE (work, z, top, left) = (?, ?, ?, ?)"
         return self._database.execute(query, self._place(block)).fetchone()[0]
 
+    def forget(self, image: int) -> None:
+        self._database.execute("DELETE FROM blocks WHERE work = ?", [self._keys[image]])
+
     def drop_other_work(self) -> None:
         stored = {key for (key,) in self._database.execute("SELECT DISTINCT work FROM blocks")}
         for table in ("blocks", "places"):

@@ -29,6 +29,7 @@ from synapse_detect.detection.tiles import Unreadable, batch_pixels, depth_probl
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Tile
+from synapse_detect.io.addresses import Address
 from synapse_detect.io.files import PathLike, unescape_cell
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
@@ -145,8 +146,14 @@ def detect_to_folder(
     names = partial(file_names, exports=exports, model=detector.model, has_neurons=neurons is not None)
 
     with locked_folder(Path(folder)) as output:
+        difference = output.earlier and _difference(output.earlier, RunRecord(**record))
+        # A server does not tell whether a volume has changed, but only then would one repeat a finished run.
+        is_repeated = overwrite and output.is_finished and not difference
         if output.earlier is not None and not overwrite:
-            _check_is_same_run(output.earlier, RunRecord(**record), folder)
+            if difference:
+                raise InputError(
+                    f"{folder}: holds a run with {difference}; choose another folder or pass --overwrite"
+                )
             if not (failures or output.earlier.failures) and output.keep_if_finished():
                 return Run(_read_summary(output), [], 0, sum(math.prod(image.shape) for image in opened))
         inputs = [*model_files, *(path for image in opened for path in image.paths)]
@@ -157,6 +164,9 @@ def detect_to_folder(
         with _scorer(detector, opened, workers, scheduler, device) as score:
             output.begin(names(opened), inputs, overwrite)
             with open_journal(output.journal, keys) as journal:
+                for index, image in enumerate(opened):
+                    if is_repeated and any(isinstance(path, Address) for path in image.paths):
+                        journal.forget(index)
                 scoring = Scoring(journal, opened, progress)
                 with closing(score(scoring.missing(tiles))) as results:
                     scoring.keep(results)
@@ -308,7 +318,7 @@ def _area_record(image: Image) -> dict[str, Any] | None:
     return files | {"fingerprint": image.area.fingerprint}
 
 
-def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) -> None:
+def _difference(earlier: RunRecord, record: RunRecord) -> str | None:
     """A run in which images failed may gain them, once they are mended."""
     before, now = ({image.work for image in run.inputs} for run in (earlier, record))
     has_same_images = before <= now if earlier.failures else before == now
@@ -336,9 +346,7 @@ def _check_is_same_run(earlier: RunRecord, record: RunRecord, folder: PathLike) 
         ),
         "other or changed images": not has_same_images,
     }
-    for cause, differs in differences.items():
-        if differs:
-            raise InputError(f"{folder}: holds a run with {cause}; choose another folder or pass --overwrite")
+    return next((cause for cause, differs in differences.items() if differs), None)
 
 
 def _read_summary(output: RunFolder) -> pd.DataFrame:

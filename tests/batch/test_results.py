@@ -11,9 +11,7 @@ import pytest
 import tifffile
 
 from synapse_detect import (
-    Detector,
     ImageOptions,
-    Settings,
     __version__,
     detect_to_folder,
     open_images,
@@ -164,9 +162,9 @@ def test_a_model_that_was_clearer_at_home_gets_a_warning(run_cli, detector, imag
 
 
 @pytest.mark.parametrize(("home", "away"), [("vnc", "epfl"), ("epfl", "vnc")])
-def test_familiarity_separates_real_tissues(reference_data, home, away, run_cli, tmp_path):
+def test_familiarity_separates_real_tissues(reference_data, train_on, home, away, run_cli, tmp_path):
     data = reference_data / "data"
-    Detector.fit(data / home / "a", data / home / "a.csv", Settings(threshold=0.5)).save(tmp_path / "model")
+    train_on(home).save(tmp_path / "model")
     for name in (home, away):
         _, _, err = run_cli("detect", tmp_path / "model", data / name / "b", "-o", tmp_path / name)
         figure = pd.read_csv(tmp_path / name / "summary.csv")["familiarity"].mean()

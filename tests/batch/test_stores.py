@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -121,3 +122,14 @@ def test_an_incomplete_copy_says_how_much_is_absent(tmp_path, run_cli, model_pat
     assert summary["tissue_um2"] / whole.summary["tissue_um2"][0] == pytest.approx(0.75, abs=0.03)
     with pytest.warns(UserWarning, match="25% of v.zarr"):
         detector.detect(path)
+
+
+def test_repeating_a_run_reads_a_server_again(tmp_path, detector, tissue):
+    ome(tmp_path / "v.zarr", tissue[0][:1], VOXEL_NM, chunks=(1, 300, 320))
+    with serving(tmp_path) as server:
+        run = partial(detect_to_folder, detector, f"{server.url}/v.zarr", tmp_path / "out", overwrite=True)
+        server.fault = lambda key, attempt: 404 if key.endswith("c/0/0/0") else None
+        assert run().absent == {"v.zarr": 0.25}
+        server.fault = lambda key, attempt: None
+        assert not run().absent
+        assert run(threshold=0.9).scored_pixels == 0

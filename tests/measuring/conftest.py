@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from synapse_detect import Detector, ImageOptions, open_images
+from synapse_detect import ImageOptions, open_images
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.synthetic import synthetic_discs
 
@@ -43,8 +43,8 @@ def disc_settings(whole_settings):
 
 
 @pytest.fixture(scope="session")
-def disc_detector(marked_discs, disc_settings):
-    return Detector.fit(*marked_discs, disc_settings, device="cpu")
+def disc_detector(marked_discs, disc_settings, fit_once):
+    return fit_once("discs", *marked_discs, disc_settings)
 
 
 @pytest.fixture(scope="session")
