@@ -111,7 +111,9 @@ def precomputed_shards(path, pixels, voxel_nm, offset_nm=(0, 0, 0)):
     scale["voxel_offset"] = np.divide(offset_nm, voxel_nm).round().astype(int).tolist()[::-1]
     spec = {"driver": "neuroglancer_precomputed", "kvstore": f"file://{path}/", "scale_metadata": scale}
     spec["multiscale_metadata"] = {"type": "image", "data_type": "uint8", "num_channels": 1}
-    ts.open(spec, create=True).result().translate_to[0].write(pixels.T[..., None]).result()
+    array = ts.open(spec, create=True).result().translate_to[0]
+    with ts.Transaction() as transaction:
+        array.with_transaction(transaction).write(pixels.T[..., None]).result()
     return path
 
 

@@ -9,7 +9,7 @@ from cachetools import LRUCache, cached
 
 KEPT_BANDS = 4  # a layer, its two neighbours, and one more for threads that run ahead
 MIN_BUDGET_BYTES = 32 << 20
-MAX_BUDGET_BYTES = 640 << 20
+MAX_BUDGET_BYTES = 512 << 20
 
 # The blocks of all files. It has no fixed size, because the budget follows the window.
 _blocks: LRUCache[Hashable, np.ndarray] = LRUCache(inf, getsizeof=lambda block: block.nbytes)
