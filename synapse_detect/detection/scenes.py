@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 import torch
@@ -14,7 +15,7 @@ from synapse_detect.geometry.blocks import Block
 from synapse_detect.geometry.slabs import Slab, home_slabs, spacing_nm
 from synapse_detect.io.images import Image
 from synapse_detect.kernels.devices import to_device
-from synapse_detect.kernels.pools import read_side_by_side
+from synapse_detect.kernels.pools import read_side_by_side, with_idle_cores
 from synapse_detect.stages.chain import PIXELS_AT_ONCE, Stages, make_scene
 from synapse_detect.stages.layers import Layers, Scene
 from synapse_detect.stages.sections import continuous
@@ -85,24 +86,28 @@ def read_slab(
     forms: list[Layers] = []
     is_inverted = torch.zeros(len(sources), dtype=torch.bool, device=device)
 
+    filling = threading.Lock()
+
     def fill(numbers: list[int], negated: bool) -> None:
-        for batch in (numbers[first : first + count] for first in range(0, len(numbers), count)):
-            blocks = [sources[number] for number in batch]
-            pairs = zip(
-                read_blocks(images, blocks, settings.normalise.nm_per_px, device), blocks, strict=True
-            )
-            pixels = [hide_excluded(part, read_restriction(image, block)) for part, block in pairs]
-            if negated or len({part.dtype for part in pixels}) > 1:
-                pixels = [part.float() * (-1 if negated else 1) for part in pixels]
-            scene = stacked_scene(image, pixels, settings, stages)
-            parts = scene.fine.packed(), scene.coarse, scene.smoothed, scene.tissue
-            # Filled as they come: the allocator would keep the memory of many parts after they were joined.
+        batches = [numbers[first : first + count] for first in range(0, len(numbers), count)]
+        with_idle_cores(lambda batch: fill_batch(batch, negated), batches)
+
+    def fill_batch(batch: list[int], negated: bool) -> None:
+        blocks = [sources[number] for number in batch]
+        pairs = zip(read_blocks(images, blocks, settings.normalise.nm_per_px, device), blocks, strict=True)
+        pixels = [hide_excluded(part, read_restriction(image, block)) for part, block in pairs]
+        if negated or len({part.dtype for part in pixels}) > 1:
+            pixels = [part.float() * (-1 if negated else 1) for part in pixels]
+        scene = stacked_scene(image, pixels, settings, stages)
+        parts = scene.fine.packed(), scene.coarse, scene.smoothed, scene.tissue
+        # Filled as they come: the allocator would keep the memory of many parts after they were joined.
+        with filling:
             if not forms:
                 forms.extend(Layers(some.new_empty(len(sources), *some.shape[1:]), nm) for some, nm in parts)
-            for form, part in zip(forms, parts, strict=True):
-                form.pixels[batch] = part.pixels
-            if scene.is_inverted is not None:
-                is_inverted[batch] = scene.is_inverted ^ negated
+        for form, part in zip(forms, parts, strict=True):
+            form.pixels[batch] = part.pixels
+        if scene.is_inverted is not None:
+            is_inverted[batch] = scene.is_inverted ^ negated
 
     fill(list(range(len(sources))), negated=False)
     # A small layer may say too little of its contrast, and then goes with most of the others.

@@ -26,6 +26,7 @@ _starting = threading.Lock()
 class Pool(NamedTuple):
     executor: ThreadPoolExecutor
     threads: int
+    unfinished: set[Future]
 
 
 def map_in_order[Item, Result](
@@ -45,6 +46,7 @@ def map_in_order[Item, Result](
             torch.cuda.current_stream(device).synchronize()
 
     def run(item: Item) -> Result:
+        _thread.pool = pool if device.type == "cpu" else None
         result = work(item)
         finish_gpu_work()
         return result
@@ -61,7 +63,7 @@ def map_in_order[Item, Result](
         stack.callback(_abandon, pending)
         for item in items:
             finish_gpu_work()  # The item, or what `work` shares, may still be in the making.
-            pending.append(pool.executor.submit(run, item))
+            pending.append(_submit(pool, run, item))
             if len(pending) > 2 * pool.threads:
                 yield pending.popleft().result()
                 finish_gpu_work()  # A worker may reuse the memory of a result as soon as it is dropped.
@@ -70,11 +72,51 @@ def map_in_order[Item, Result](
             finish_gpu_work()
 
 
+def with_idle_cores[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`map` within the work of `map_in_order`. Where that has too few items for all cores, the rest help."""
+    pool: Pool | None = getattr(_thread, "pool", None)
+    results: dict[int, Result] = {}
+    left, is_inference, has_grad = (
+        enumerate(items),
+        torch.is_inference_mode_enabled(),
+        torch.is_grad_enabled(),
+    )
+
+    def help_out() -> None:
+        with torch.inference_mode(is_inference), torch.set_grad_enabled(has_grad):
+            for number, item in left:
+                results[number] = work(item)
+
+    helpers: list[Future[None]] = []
+    try:
+        for number, item in left:
+            if pool:
+                idle = min(pool.threads - len(pool.unfinished), len(items) - number - 1)
+                helpers += [_submit(pool, help_out) for _ in range(idle)]
+            results[number] = work(item)
+    finally:
+        deque(left, maxlen=0)
+        _abandon(helpers)
+    for helper in helpers:
+        if not helper.cancelled():
+            helper.result()
+    return [results[number] for number in range(len(items))]
+
+
+def _submit[Result](pool: Pool, work: Callable[..., Result], *arguments: object) -> Future[Result]:
+    future = pool.executor.submit(work, *arguments)
+    pool.unfinished.add(future)
+    future.add_done_callback(pool.unfinished.discard)
+    return future
+
+
 def read_side_by_side[Item, Result](
     read: Callable[[Item], Result], items: Sequence[Item], device: torch.device
 ) -> list[Result]:
     """`map` for reading and uploading. One GPU takes pixels faster than a few cores can decode them."""
-    if device.type != "cuda" or len(items) == 1 or getattr(_thread, "is_reader", False):
+    if device.type != "cuda":
+        return with_idle_cores(read, items)
+    if len(items) == 1 or getattr(_thread, "is_reader", False):
         return list(map(read, items))
     stream = torch.cuda.current_stream(device)
 
@@ -118,7 +160,7 @@ def _started(prepare: Callable[[], None], threads: int | None = None) -> Pool:
             list(executor.map(start, range(threads)))
         finally:
             all_running.abort()
-    return Pool(executor, threads)
+    return Pool(executor, threads, set())
 
 
 def _abandon[Result](pending: Iterable[Future[Result]]) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from synapse_detect.kernels.pools import with_idle_cores
 from synapse_detect.model.embedder import Embedded
 from synapse_detect.model.resnet import Trunk
 from synapse_detect.model.synapse_types import Types, type_features
@@ -60,7 +61,8 @@ class Measurer:
         if found.wholes:
             places = scene.in_depth.to_places(places) + F.pad(found.wholes.below_nm[:, None], (0, 2))
             rows = rows[is_likely]
-        for batch in batches(rows, found.wholes is not None):
+
+        def fill(batch: Tensor) -> None:
             clefts = clefts_at(scene, places[batch], found.wholes is not None)
             part = self._measure(clefts, is_likely[batch], trunk)
             moved_nm = (clefts.places - places[batch])[:, None]
@@ -68,6 +70,8 @@ class Measurer:
             part.partners_nm.add_(moved_nm * (self.sides is not None))
             for values, own in zip(measured, part, strict=True):
                 values[batch] = own
+
+        with_idle_cores(fill, batches(rows, found.wholes is not None))
         return measured
 
     def _measure(self, clefts: Clefts, is_likely: Tensor, trunk: Trunk | None) -> Measured:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from synapse_detect.kernels.convolution import fastest_dtype
+from synapse_detect.kernels.pools import with_idle_cores
 from synapse_detect.stages.orient import view_patches
 
 # The pixels of a batch, and to how many sizes one is padded. cuDNN rounds differently for each size.
@@ -40,7 +41,7 @@ class PatchNetwork(nn.Module):
         padding = -len(patches) % step if len(patches) else step
         padded = F.pad(patches.to(fastest_dtype(patches.device)), (0, 0) * (patches.ndim - 1) + (0, padding))
         batches = padded.split(step * sizes)
-        outputs = [self._fast(self.viewed(batch, views).flatten(0, 1)) for batch in batches]
+        outputs = with_idle_cores(lambda batch: self._fast(self.viewed(batch, views).flatten(0, 1)), batches)
         return torch.cat(outputs).unflatten(0, (-1, len(views)))[: len(patches)].float()
 
     def viewed(self, patches: Tensor, views: Sequence[int]) -> Tensor:

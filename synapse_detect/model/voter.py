@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from synapse_detect.config import VoterSettings
+from synapse_detect.kernels.pools import with_idle_cores
 from synapse_detect.model.encoder import EMBEDDING, shift_nm
 from synapse_detect.model.network import PatchNetwork
 from synapse_detect.stages.volume import Volume
@@ -70,8 +71,12 @@ class Voter(PatchNetwork):
         signs = frames.new_tensor(
             [[-1 if axis in FLIPS[view] else 1 for axis in (1, 2, 3)] for view in views]
         )
-        batches = (part.split(CUBES_AT_ONCE[places.device.type]) for part in (places, frames))
-        outputs = torch.cat([self.infer(self.cubes(volume, *at), views) for at in zip(*batches, strict=True)])
+        batches = zip(
+            *(part.split(CUBES_AT_ONCE[places.device.type]) for part in (places, frames)), strict=True
+        )
+        outputs = torch.cat(
+            with_idle_cores(lambda at: self.infer(self.cubes(volume, *at), views), list(batches))
+        )
         outputs[..., 1:4] = shift_nm(outputs, frames[:, None] * signs[..., None])
         mean = outputs.mean(1)
         return Ballot(mean[:, 0], mean[:, 1:4], mean[:, 4:])

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from synapse_detect.config import ConvergeSettings, Settings
 from synapse_detect.errors import InputError
+from synapse_detect.kernels.pools import with_idle_cores
 from synapse_detect.stages import (
     classify,
     cluster,
@@ -106,12 +107,13 @@ def find_keypoints(scene: Scene, settings: Settings, stages: Stages) -> Tensor:
     if (volume := scene.volume) is not None:
         steps = (settings.whole.search_nm // volume.spacing_nm).clamp(min=1)
         layers = layers[(layers - volume.ends[:, 0]) % steps == 0]
-    found = []
-    for batch in layers.split(_layers_at_once(pixels)):
+
+    def search(batch: Tensor) -> Tensor:
         searched = pixels if len(batch) == len(pixels) else pixels[batch]
         points = stages.keypoints(Layers(searched, nm_per_px), settings.keypoints)
-        found.append(torch.column_stack([batch[points[:, 0].long()], points[:, 1:3]]))
-    return torch.cat(found)
+        return torch.column_stack([batch[points[:, 0].long()], points[:, 1:3]])
+
+    return torch.cat(with_idle_cores(search, layers.split(_layers_at_once(pixels))))
 
 
 def _layers_at_once(pixels: Tensor) -> int:

@@ -1,10 +1,11 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import pytest
 import torch
 
-from synapse_detect.kernels.pools import map_in_order
+from synapse_detect.kernels.pools import map_in_order, with_idle_cores
 
 CPU = torch.device("cpu")
 
@@ -49,3 +50,18 @@ def test_a_failed_call_restores_the_counts():
     with pytest.raises(ZeroDivisionError):
         list(map_in_order(lambda item: 1 / item, [1, 0], CPU))
     assert counts() == in_new_thread(counts) == (3, 3)
+
+
+@pytest.mark.skipif(torch.get_num_threads() < 2, reason="needs two cores")
+def test_idle_cores_help_and_pass_on_their_errors():
+    both = threading.Barrier(2, timeout=20)
+
+    def together(number):
+        both.wait()
+        return 1 / number, torch.is_inference_mode_enabled()
+
+    share = torch.inference_mode()(lambda numbers: with_idle_cores(together, numbers))
+    assert list(map_in_order(share, [[1, 2, 4, 8]], CPU)) == [[(1 / n, True) for n in (1, 2, 4, 8)]]
+    for numbers in ([1, 0], [0, 1]):
+        with pytest.raises(ZeroDivisionError):
+            list(map_in_order(share, [numbers], CPU))
