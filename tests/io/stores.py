@@ -104,6 +104,13 @@ def precomputed(path, pixels, voxel_nm, offset_nm=(0, 0, 0)):
     return path
 
 
+def cloudvolume(path, *scene):
+    for file in list((precomputed(path, *scene) / "full").iterdir()):
+        file.rename(packed := file.with_name(f"{file.name}.gz"))
+        packed.write_bytes(gzip.compress(packed.read_bytes(), 1))
+    return path
+
+
 def precomputed_shards(path, pixels, voxel_nm, offset_nm=(0, 0, 0)):
     sharding = {"@type": "neuroglancer_uint64_sharded_v1", "hash": "identity", "preshift_bits": 1}
     scale = {"size": pixels.shape[::-1], "resolution": voxel_nm[::-1], "encoding": "raw"}

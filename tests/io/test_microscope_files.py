@@ -89,3 +89,10 @@ def test_a_folder_names_what_it_passes_over(tmp_path, caplog):
 def test_makers_pixel_sizes_win_over_a_screens(tmp_path, tags):
     tifffile.imwrite(tmp_path / "a.tif", SMOOTH[0], resolution=(72, 72), metadata=None, **tags)
     assert open_images(tmp_path / "a.tif")[0].pixel_size_nm == 4
+
+
+def test_a_preview_in_colour_needs_no_option(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        writer.write(np.dstack([SMOOTH[1, :80]] * 3), metadata=None)
+        writer.write(SMOOTH[0], metadata=None)
+    assert_array_equal(open_images(tmp_path, GIVEN)[0].read(0), SMOOTH[0])

@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from synapse_detect import ImageOptions, describe, open_images
 from synapse_detect.io.images import block_cache, chunked, keys
-from tests.io.stores import WRITERS, binned, ome, serving
+from tests.io.stores import WRITERS, binned, cloudvolume, ome, serving
 
 PIXELS = np.random.default_rng(0).integers(1, 256, (40, 70, 300), np.uint8)
 VOXEL_NM, OFFSET_NM = [40, 8, 8], [80, 240, 400]
@@ -130,6 +130,22 @@ def test_a_damaged_chunk_is_no_absent_one(tmp_path, refusal):
     assert "cut off or damaged" in refusal(open_images(path)[0].read, 0)
 
 
+def test_chunks_that_cloudvolume_gzipped(tmp_path, layers_of, refusal):
+    path = cloudvolume(tmp_path / "v", PIXELS, VOXEL_NM, OFFSET_NM)
+    assert_array_equal(layers_of(open_images(path)[0]), PIXELS)
+    (path / "full/50-82_30-62_2-34.gz").write_bytes(b"cut")
+    assert "damaged" in refusal(open_images(path)[0].read, 0)
+
+
+def test_a_pyramid_whose_arrays_state_their_own_grid(tmp_path):
+    group = zarr.create_group(
+        tmp_path / "a.zarr", attributes={"multiscales": [{"datasets": [{"path": "s0"}]}]}
+    )
+    group.create_array("s0", data=PIXELS, attributes={"resolution": VOXEL_NM})
+    for path in (tmp_path / "a.zarr", tmp_path / "a.zarr/s0"):
+        assert open_images(path)[0].voxel_nm == (40, 8, 8)
+
+
 def test_codecs_that_only_zarr_knows(tmp_path):
     codecs = {"compressors": numcodecs.LZMA(), "filters": numcodecs.Delta("u1")}
     zarr.create_array(tmp_path / "a.zarr", data=PIXELS[:2], chunks=(2, 35, 300), zarr_format=2, **codecs)
@@ -157,6 +173,9 @@ def test_datasets_of_hdf5(tmp_path, refusal):
     assert "--dataset, such as group/two, one" in refusal(open_images, path)
     assert open_images(path, ImageOptions(dataset="/one"))[0].voxel_nm == (40, 8, 8)
     assert_array_equal(open_images(path / "group/two", ImageOptions(8))[0].read(2), PIXELS[8])
+    with h5py.File(path, "w") as file:
+        file["exported_data"] = PIXELS[..., None]
+    assert open_images(path, ImageOptions(8))[0].shape == PIXELS.shape
 
 
 def test_limits(tmp_path, refusal):

@@ -14,7 +14,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.addresses import Address
 from synapse_detect.io.images.chunked import Box, ChunkedReader, slices
 from synapse_detect.io.images.grids import stated_grid
-from synapse_detect.io.images.reader import Source, check_block_size
+from synapse_detect.io.images.reader import MAX_COLOURS, Source, check_block_size
 
 DATASETS_SHOWN = 5
 RAW_DATASETS = ("volumes/raw", "raw", "t00000/s00/0/cells")
@@ -35,6 +35,12 @@ class Hdf5Reader(ChunkedReader):
             self.axes = grid._replace(names=grid.names or [axis.label for axis in array.dims]).letters(
                 array.ndim
             )
+            if (
+                not grid.names
+                and self.axes.startswith("Q")
+                and self.shape[-1] <= MAX_COLOURS < self.shape[-2]
+            ):
+                self.axes = f"{self.axes[1:]}C"
             self.calibration = grid.calibration(self.axes)
             self.chunks = array.chunks or tuple(
                 {"Y": BAND_PX, "X": BAND_PX * 16}.get(letter, 1) for letter in self.axes

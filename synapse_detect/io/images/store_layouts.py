@@ -32,6 +32,8 @@ class Level(NamedTuple):
     scale_index: int | None = None
     extent: dict[str, int] = {}  # noqa: RUF012
     """By axis, where the data ends before the array does."""
+    gzipped_chunks: Path | None = None
+    """Their folder, where CloudVolume has stored them so."""
 
 
 class Node(NamedTuple):
@@ -99,7 +101,12 @@ def _levels_at(keys: Keys, path: Path) -> list[Level]:
     if "bioformats2raw.layout" in attributes and read_node(keys, path / "1") is None:
         return _levels_at(keys, path / "0")
     if node and node.driver != "n5" and "multiscales" in attributes:
-        return _multiscale(path, attributes["multiscales"][0])
+        multiscale = attributes["multiscales"][0]
+        first = (
+            None if "axes" in multiscale else read_node(keys, _below(path, multiscale["datasets"][0]["path"]))
+        )
+        if not (first and stated_grid(first.attributes).sizes):  # Older funlib leaves the grid to each array.
+            return _multiscale(path, multiscale)
     paths = (path / f"s{number}" for number in itertools.count())
     arrays = itertools.takewhile(
         lambda pair: pair[1] and pair[1].is_array, ((p, read_node(keys, p)) for p in paths)
@@ -112,7 +119,8 @@ def _lone_array(keys: Keys, path: Path, node: Node) -> Level:
     group: dict[str, Any] = {}
     with suppress(InputError, ValueError):
         group = (read_node(keys, path.parent) or node._replace(attributes={})).attributes
-    for multiscale in group.get("ome", group).get("multiscales", [])[: node.driver != "n5"]:
+    says_nothing = node.driver != "n5" and not stated_grid(node.attributes).sizes
+    for multiscale in group.get("ome", group).get("multiscales", [])[:says_nothing]:
         for level in _multiscale(path.parent, multiscale):
             if level.path == path:
                 return level
@@ -155,11 +163,16 @@ def _precomputed(path: Path, info: dict[str, Any]) -> list[Level]:
     levels = []
     for number, scale in enumerate(info["scales"]):
         folder = _below(path, scale["key"])
-        if folder.is_dir() and next(folder.glob("*.gz"), None):
+        is_gzipped = folder.is_dir() and next(folder.iterdir(), folder).suffix == ".gz"
+        if is_gzipped and scale["encoding"] != "raw":
             raise InputError(f"{folder}: its chunks are gzipped files; unpack them with gunzip -r")
         offsets = np.multiply(scale["resolution"], scale.get("voxel_offset", 0)).tolist()
         grid = Grid("xyzc", scale["resolution"], (), offsets)
-        levels.append(Level("Neuroglancer precomputed", path, grid.reversed(), number))
+        levels.append(
+            Level(
+                "Neuroglancer precomputed", path, grid.reversed(), number, {}, folder if is_gzipped else None
+            )
+        )
     return sorted(levels, key=lambda level: np.prod(level.grid.sizes))
 
 
@@ -178,7 +191,8 @@ def _webknossos(root: Path, properties: dict[str, Any], name: str | None) -> lis
     for level in sorted(layer["mags"], key=lambda level: np.prod(level["mag"])):
         mag = np.broadcast_to(level["mag"], 3).tolist()
         usual = str(mag[0]) if len(set(mag)) == 1 else "-".join(map(str, mag))
-        order = level.get("axisOrder") or {"c": 0, "x": 1, "y": 2, "z": 3}
+        order = level.get("axisOrder") or {"x": 1, "y": 2, "z": 3}
+        order = order if 0 in order.values() else {"c": 0} | order
         names, sizes = (
             sorted(order, key=order.__getitem__),
             dict(zip("xyz", np.multiply(factor, mag), strict=True)),

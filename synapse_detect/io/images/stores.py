@@ -1,7 +1,10 @@
 """Zarr, N5 and Neuroglancer precomputed volumes, on this machine or on a server."""
 
+import gzip
 import itertools
+import zlib
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -57,6 +60,8 @@ class StoreReader(ChunkedReader):
             return _with_zarr_codecs(level)
         if array.fill_value is not None:
             self._fill_value = array.fill_value.flat[0]
+        if level.gzipped_chunks:
+            array = _from_gzipped_files(array, level.gzipped_chunks)
         array = (array if node.driver.startswith("zarr") else array.T).translate_to[0]
         return array, array.chunk_layout.read_chunk.shape
 
@@ -103,3 +108,23 @@ def _with_zarr_codecs(level: Level) -> tuple[Any, tuple[int, ...]]:
     layout = ts.ChunkLayout(read_chunk_shape=stored.chunks)
     dtype = stored.dtype.newbyteorder("=")
     return ts.virtual_chunked(read, dtype=dtype, shape=stored.shape, chunk_layout=layout), stored.chunks
+
+
+def _from_gzipped_files(stated: Any, folder: Path) -> Any:
+    """CloudVolume adds .gz to the raw chunks that it writes to a disk, which TensorStore takes for absent."""
+
+    def read(domain: Any, chunk: np.ndarray, _: object) -> None:
+        path = folder / f"{'_'.join(f'{at.start}-{at.stop}' for at in domain.index_exp[:3])}.gz"
+        if not path.is_file():
+            raise ValueError("NOT_FOUND")
+        try:
+            with gzip.open(path) as file:
+                chunk[...] = np.frombuffer(file.read(chunk.nbytes + 1), chunk.dtype).reshape(
+                    chunk.shape, order="F"
+                )
+        except (OSError, EOFError, zlib.error) as error:
+            raise ValueError(f"{path.name}: {error}") from error
+
+    return ts.virtual_chunked(
+        read, dtype=stated.dtype, domain=stated.domain, chunk_layout=stated.chunk_layout
+    )

@@ -104,11 +104,13 @@ def _without_previews(all_series: list[tifffile.TiffPageSeries]) -> list[tifffil
     # Olympus puts a picture of the screen first, at the image's size.
     all_series = [series for series in all_series if SIS_TAG in series.keyframe.tags] or all_series
     areas_px = [series.keyframe.imagelength * series.keyframe.imagewidth for series in all_series]
+    grey_px = max(area_px * ("S" not in one.axes) for one, area_px in zip(all_series, areas_px, strict=True))
     return [
         series
         for series, area_px in zip(all_series, areas_px, strict=True)
         if area_px == max(areas_px)
         or not (series.keyframe.is_reduced or area_px * MIN_PREVIEW_REDUCTION <= max(areas_px))
+        if "S" not in series.axes or area_px > grey_px  # A picture in colour beside a grey image shows it.
     ]
 
 
