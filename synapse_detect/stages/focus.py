@@ -15,7 +15,7 @@ from synapse_detect.stages.neuropil import Patches, spread_over
 
 BAND_EDGES_NM = (200, 110, 72, 52, 39, 30, 24, 19)
 SQUARE_PX, MAX_SQUARES = 32, 256
-FILTER_SIGMAS_NM, LEAST_SIGMA_PX = (5.0, 7.0), 0.54
+FILTER_SIGMAS_NM, LEAST_SIGMA_PX = (5.0, 7.0, 13.0), 0.54
 # What a layer holds moves the log amplitudes of its shorter waves by this much. Twice that is undone in full.
 NATURAL_CHANGE = 0.12
 # A band that needs more gain than the first has mostly been lost, and counts for less and less.
@@ -43,7 +43,7 @@ def band_powers(layers: Layers, patches: Patches, neuropil: Tensor) -> Tensor:
 
 
 def match_spectrum(layers: Layers, patches: Patches, neuropil: Tensor, wanted: Sequence[float]) -> Tensor:
-    """Mix each layer with two blurs of itself. The longest waves, which no lens changes, stay as they are."""
+    """Mix each layer with some blurs of itself. The longest waves, which no lens changes, stay as they are."""
     pixels, nm_per_px = layers
     own = band_powers(layers, patches, neuropil)[:, : len(wanted)] / 2
     target = own.new_tensor(wanted)[: own.shape[1]] / 2
@@ -57,6 +57,8 @@ def match_spectrum(layers: Layers, patches: Patches, neuropil: Tensor, wanted: S
     weights = ((target - target[0]) / 4).exp() * log_gain.isfinite() / (gain / SAFE_GAIN).clamp(min=1) ** 2
     filters = _tables(min(SQUARE_PX, *pixels.shape[1:]), nm_per_px, pixels.device)[2][: len(target)]
     design = filters * (weights / gain)[..., None]
+    # The widest blur helps to remove noise, but would overdo the sharpening of a blurred layer.
+    design[..., -1] *= log_gain[:, 1:].nanmean(1, keepdim=True) < 0
     # The ridge leaves a layer alone as far as its bands say nothing.
     ridge = 1e-6 * torch.eye(filters.shape[1], device=pixels.device)
     mix = torch.linalg.solve_ex(
