@@ -43,7 +43,7 @@ def band_powers(layers: Layers, patches: Patches, neuropil: Tensor) -> Tensor:
 
 
 def match_spectrum(layers: Layers, patches: Patches, neuropil: Tensor, wanted: Sequence[float]) -> Tensor:
-    """Mix each layer with some blurs of itself. The longest waves, which no lens changes, stay as they are."""
+    """Mix each layer with blurs of itself. The longest waves, which no lens changes, stay as they are."""
     pixels, nm_per_px = layers
     own = band_powers(layers, patches, neuropil)[:, : len(wanted)] / 2
     target = own.new_tensor(wanted)[: own.shape[1]] / 2
