@@ -13,8 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/synapse-detect demo
 
+# Threads that spin while they wait would take the core of the other process.
 test: install
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check

@@ -48,9 +48,11 @@ def fit_once(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def train_on(reference_data, fit_once):
-    """The default model of a real set's half a."""
-    data = reference_data / "data"
-    return functools.cache(lambda name: fit_once(name, data / name / "a", data / name / "a.csv"))
+    """The default model of a real set's half a. Only vnc's chooses its threshold, which takes long."""
+    data, settings = reference_data / "data", {"vnc": Settings(), "epfl": Settings(threshold=0.5)}
+    return functools.cache(
+        lambda name: fit_once(name, data / name / "a", data / name / "a.csv", settings[name])
+    )
 
 
 @pytest.fixture(scope="session")

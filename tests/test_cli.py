@@ -115,7 +115,9 @@ def test_help_imports_nothing_heavy():
 def test_each_image_option_has_a_flag(command):
     flags = {flag for option in typer.main.get_command(app).commands[command].params for flag in option.opts}
     missing = {f"--{field.name}".replace("_", "-") for field in fields(ImageOptions)} - flags
-    assert missing == ({"--stack"} if command == "info" else set())
+    assert missing == {"info": {"--stack", "--box"}, "score": {"--box"}, "review": {"--box"}}.get(
+        command, set()
+    )
 
 
 def test_a_group_of_options_arrives_as_one_record():

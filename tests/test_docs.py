@@ -31,7 +31,10 @@ from synapse_detect.model import fitting
 def briefly(scene, labelled, settings, *others, fit=fitting.train_encoder):
     return fit(scene, labelled, settings.model_copy(update={"steps": 40}), *others)
 
-fitting.train_encoder = briefly
+def from_few(*arguments, fit=fitting.fit_examples):
+    return fit(*arguments[:-1], 100)
+
+fitting.train_encoder, fitting.fit_examples, fitting.DIRT_EXAMPLES = briefly, from_few, 8
 """
 SETTINGS_HEAD = """# Settings
 
@@ -102,7 +105,8 @@ def user_folder(tmp_path, monkeypatch, model_path):
         Path(folder).mkdir()
         write_stack(f"{folder}/s1.tif", pixels, PIXEL_SIZE_NM)
     pd.DataFrame(marks, columns=["z", "y", "x"]).assign(image="s1.tif").to_csv("marks.csv", index=False)
-    monkeypatch.setattr(fitting, "train_encoder", fitting.train_encoder)  # so that it is put back
+    for name in ("train_encoder", "fit_examples", "DIRT_EXAMPLES"):
+        monkeypatch.setattr(fitting, name, getattr(fitting, name))  # so that it is put back
     exec(TRAIN_BRIEFLY, {})
 
 

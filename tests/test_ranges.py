@@ -1,12 +1,11 @@
 """Values in a wrong unit, or that would never finish, are refused however they arrive."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from synapse_detect import Detector, InputError, Settings, evaluate, score_detections
+from synapse_detect import Detector, InputError, Settings, evaluate, open_images, score_detections
 from synapse_detect.geometry.slabs import image_tiles
 
 PIXELS, MARKS = np.zeros((2, 50, 50), np.uint8), np.array([[0, 5, 5]])
@@ -58,6 +57,6 @@ def test_an_endless_evaluation_is_refused(option):
 
 
 def test_a_huge_tile_size_does_not_read_a_whole_mosaic():
-    mosaic = SimpleNamespace(shape=(1, 200_000, 200_000), pixel_size_nm=4, section_thickness_nm=None)
+    mosaic = open_images(np.broadcast_to(np.uint8(0), (200_000, 200_000)), ImageOptions(4))[0]
     tile = next(image_tiles(mosaic, 0, Settings(), 10**6))
     assert sum(block.core_pixels for block in tile) < 300e6

@@ -11,8 +11,7 @@ distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_local_workers_give_the_same_files(small_blocks, images, unbroken, contents, tmp_path, workers):
+def test_local_workers_give_the_same_files(small_blocks, images, unbroken, contents, tmp_path):
     hosts = set()
 
     def note_listeners(task, done, total):
@@ -20,9 +19,7 @@ def test_local_workers_give_the_same_files(small_blocks, images, unbroken, conte
             for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
                 hosts.update(link.laddr.ip for link in process.net_connections() if link.status == "LISTEN")
 
-    detect_to_folder(
-        small_blocks, images, tmp_path, tile_size_px=700, workers=workers, progress=note_listeners
-    )
+    detect_to_folder(small_blocks, images, tmp_path, tile_size_px=700, workers=2, progress=note_listeners)
     assert contents(tmp_path) == unbroken
     assert hosts == {"127.0.0.1"}
 

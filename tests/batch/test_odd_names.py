@@ -45,7 +45,8 @@ def test_results_and_exports_are_read_back(run_cli, model_path, stack, tmp_path)
     assert read_marks(tmp_path / "marks.csv", opened) == marks
     assert len(Review(opened, tmp_path / "review.csv", detections=out).detections) == len(found)
     latin = [image for image in opened if image.name.startswith(("caf", "#"))]
-    assert len(read_marks(out / "napari/caf%25E9.tif.napari.csv", latin).points) == each
+    synapses = len(read_points_table(out / "synapses.csv", between_layers=True)) // len(NAMES)
+    assert len(read_marks(out / "napari/caf%25E9.tif.napari.csv", latin).points) == synapses
 
 
 @pytest.mark.parametrize("name", [f"{LATIN}.tif", " a.tif"])

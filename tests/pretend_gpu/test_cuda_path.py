@@ -125,7 +125,7 @@ def test_a_tile_for_which_the_gpu_has_no_memory_is_scored_on_the_cpu(detector, g
     expected, on_gpu = detector.detect(image, **SCALE), detector.to("cuda")
 
     def fail(*arguments):
-        if (arguments[2] if step == "read_blocks" else arguments[1][0].device).type == "cuda":
+        if (arguments[3] if step == "read_blocks" else arguments[1][0].device).type == "cuda":
             raise torch.OutOfMemoryError
         return real(*arguments)
 
@@ -158,7 +158,7 @@ def test_a_large_window_is_the_same_when_read_in_bands(gpu, monkeypatch):
     stack = np.random.default_rng(0).integers(0, 255, (2, 300, 200), np.uint8)
     rows, columns = [Span(50, 192, 0, 0), Span(128, 270, 0, 0)], Span(10, 190, 0, 0)
     blocks = [Block(0, z, span, columns) for z in (0, 1) for span in rows]
-    read = scenes.read_blocks(open_images(stack, ImageOptions(9)), blocks, torch.device("cuda", 0))
+    read = scenes.read_blocks(open_images(stack, ImageOptions(9)), blocks, 9, torch.device("cuda", 0))
     for block, pixels in zip(blocks, read, strict=True):
         assert np.array_equal(pixels.cpu(), stack[block.z, slice(*block.rows[:2]), 10:190])
 

@@ -128,8 +128,8 @@ def test_other_sections_give_the_same_synapses_and_thin_ones_are_not_all_read(
     whole_detector, volume, monkeypatch, thickness_nm
 ):
     pixels = synthetic_volume(1, section_thickness_nm=thickness_nm)[0]
-    layers, read = set(), Image.read
-    monkeypatch.setattr(Image, "read", lambda self, z, *window: layers.add(z) or read(self, z, *window))
+    layers, read = set(), Image.read_for
+    monkeypatch.setattr(Image, "read_for", lambda self, nm, z, *at: layers.add(z) or read(self, nm, z, *at))
     found = whole_detector.detect_synapses(pixels, pixel_size_nm=24, section_thickness_nm=thickness_nm)
     assert f1(volume[1], found.assign(z=found["z_nm"] / 40)) > 0.75
     assert len(layers) == min(len(pixels), 80)

@@ -16,7 +16,7 @@ from synapse_detect.io.images.area import Area
 from synapse_detect.io.images.calibration import SAME_LENGTH_TOLERANCE, pixel_size_nm, section_thickness_nm
 from synapse_detect.io.images.formats import HDF5, MRC, format_by_name, split_dataset
 from synapse_detect.io.images.levels import Reduced, serving_level
-from synapse_detect.io.images.volume import Volume
+from synapse_detect.io.images.volume import FileVolume, Volume
 from synapse_detect.io.options import ImageOptions, parse_box
 
 ALL = slice(None)
@@ -131,6 +131,13 @@ class Image:
             return np.empty((len(down), len(across)), self.read(z, slice(1), slice(1)).dtype)
         spans = self._in_whole(slice(down[0], down.stop), slice(across[0], across.stop))
         return self.volumes[number].read(layer, *spans)[:: down.step, :: across.step]
+
+    def forget_chunks(self) -> None:
+        """Those of a store can be rewritten without a sign, so each new piece of work reads them again."""
+        self._levels = {}
+        for volume in self.volumes:
+            if isinstance(volume, FileVolume):
+                volume.reopen_store()
 
     def binning(self, nm_per_px: float) -> int:
         """The factor by which `read_for` is coarser than `read`."""

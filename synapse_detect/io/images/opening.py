@@ -87,6 +87,7 @@ def _groups(sources: Any, options: ImageOptions) -> list[tuple[str, list[Any], M
 
 def _open(name: str, members: list[Any], options: ImageOptions) -> Image:
     if isinstance(members[0], Image):
+        members[0].forget_chunks()
         return members[0]
     return Image(name, [_volume(name, member, options) for member in members], options)
 

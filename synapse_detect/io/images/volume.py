@@ -169,6 +169,10 @@ class FileVolume(Volume):
             raise InputError(f"{self.label}: changed while it was being read; run again once it is complete")
         return parse_header(self._source, (self._opening, stamp))
 
+    def reopen_store(self) -> None:
+        if isinstance(self.path, Address) or self.path.is_dir():
+            self._opening = uuid.uuid4()
+
     def coarser_levels(self) -> Iterator[Volume]:
         for level in range(1, self.reader().level_count if self._options.level is None else 0):
             with suppress(InputError):  # A copy may hold only the finest.
