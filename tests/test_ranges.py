@@ -5,7 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from synapse_detect import Detector, InputError, Settings, evaluate, open_images, score_detections
+from synapse_detect import (
+    Detector,
+    ImageOptions,
+    InputError,
+    Settings,
+    evaluate,
+    open_images,
+    score_detections,
+)
 from synapse_detect.geometry.slabs import image_tiles
 
 PIXELS, MARKS = np.zeros((2, 50, 50), np.uint8), np.array([[0, 5, 5]])
