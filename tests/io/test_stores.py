@@ -104,7 +104,7 @@ def test_a_read_that_keeps_failing_is_reported_and_never_blank(server, refusal, 
     server.fault = lambda key, attempt: fault
     assert refusal(image.read, 0).startswith(f"{address}: could not be fetched")
     server.fault = lambda key, attempt: None
-    assert_array_equal(image.read(0), PIXELS[0])
+    assert_array_equal(open_images(image)[0].read(0), PIXELS[0])
 
 
 def test_absent_chunks_are_counted(server):
