@@ -23,7 +23,7 @@ from synapse_detect.io.images.volume import (
 from synapse_detect.io.marks.image_lookup import Target
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
 
-READ_PIXELS, SAMPLE_PX = 16_000_000, 4096
+READ_PIXELS, MOST_CHECKED_PX = 16_000_000, 4096
 # A mask of nearly the image's size was cropped or padded, not rescaled.
 LEAST_RESCALING = 1.1
 
@@ -39,11 +39,13 @@ class Mask:
         self._touched: dict[tuple[int, range, range], bool] = {}
         if format_by_name(self.path or Path()) is JPEG:
             raise InputError(f"{self.path}: JPEG blurs the edges of a mask; save it as PNG or TIFF")
-        sample = self._volume.read_values(
-            0, *(slice(0, min(side, SAMPLE_PX)) for side in self._volume.shape[1:])
-        )
-        if sample.shape == self._volume.shape[1:] and set(np.unique(sample).tolist()) == {1, 2}:
-            raise InputError(f"{self._volume.label}: holds the classes 1 and 2, and no 0; make the outside 0")
+        _, height, width = self._volume.shape
+        if max(height, width) <= MOST_CHECKED_PX:
+            values = self._volume.read_values(0, slice(0, height), slice(0, width))
+            if values.ndim == 2 and set(np.unique(values).tolist()) == {1, 2}:
+                raise InputError(
+                    f"{self._volume.label}: holds the classes 1 and 2, and no 0; make the outside 0"
+                )
 
     def paint(self, canvas: np.ndarray, z: int, rows: range, columns: range) -> None:
         if z in self._layers:

@@ -28,7 +28,6 @@ class Level(NamedTuple):
     variant: str
     path: Path
     grid: Grid
-    """Empty where the array's own header has it."""
     scale_index: int | None = None
     extent: dict[str, int] = {}  # noqa: RUF012
     """By axis, where the data ends before the array does."""

@@ -32,15 +32,15 @@ def read_cells(
     """The stripped text of the rows that are not empty, indexed by line number, and the separator."""
     with reading(path, "a table"):
         check_size(path, path.stat().st_size, MAX_TABLE_BYTES)
-        # A stray byte in a note does no harm, and one in a name or number is reported there.
         content = path.read_bytes()
-        text = valid_text(content.decode("utf-8-sig", "surrogateescape"))
         if path.suffix.lower() in SHEET_SUFFIXES or content.startswith(OLD_EXCEL_START):
             from synapse_detect.io.marks.sheets import sheet_text
 
             text = sheet_text(
                 path, lambda row: is_header(set(map(column_key, row))), MAX_LINES_ABOVE_HEADER + 1
             )
+        else:  # A stray byte in a note does no harm, and one in a name or number is reported there.
+            text = valid_text(content.decode("utf-8-sig", "surrogateescape"))
         lines = io.StringIO(text, newline="")
         header_line, separator, header = _find_header(path, lines, is_header, without_header)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)

@@ -9,10 +9,9 @@ from scipy.spatial import KDTree
 
 from synapse_detect.io.files import check_size
 from synapse_detect.io.limits import MAX_XML_BYTES
-from synapse_detect.io.marks.entries import Entries, entry_table, paired
+from synapse_detect.io.marks.entries import MOST_PAIR_NM, Entries, entry_table, paired
 
 CLEFTS = "volumes/labels/clefts"
-MOST_PAIR_NM = 600.0
 # One release site with several partners is often marked once for each.
 SAME_SITE_NM = 100.0
 

@@ -16,6 +16,7 @@ SYNAPSE = "synapse"
 BACKGROUND = "background"
 REGION = "region"
 RECTANGLE = "rectangle"  # a box that may be a region or a synapse
+MOST_PAIR_NM = 600.0  # between the two sides of one synapse
 
 # All positions are 0-based; NaN or "" stands for "not stated".
 _DEFAULTS = {

@@ -13,6 +13,7 @@ from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.io.images.calibration import length_nm
 from synapse_detect.io.marks.entries import (
     BACKGROUND,
+    MOST_PAIR_NM,
     SYNAPSE,
     Entries,
     entry_table,
@@ -20,7 +21,7 @@ from synapse_detect.io.marks.entries import (
     type_from_name,
 )
 
-MOST_PAIR_NM, USUAL_PIXEL_NM = 600.0, 5.0
+USUAL_PIXEL_NM = 5.0
 _NODE_ATTRIBUTES = {"z": "z", "y": "y", "x": "x"}
 _BOX_SIZES = {name: name for name in ("depth", "height", "width")}
 _BOX_ATTRIBUTES = {"z": "topLeftZ", "y": "topLeftY", "x": "topLeftX", **_BOX_SIZES}
