@@ -209,7 +209,7 @@ def stages(bench):
         for name, owner, attribute in (
             ("read", tiles, "read_blocks"),
             ("first pass", Embedder, "shortlist"),
-            ("features", Embedder, "_detection_vectors"),
+            ("features", Embedder, "detection_vectors"),
             ("measure", Model, "measure"),
         ):
             patches.enter_context(mock.patch.object(owner, attribute, timed(name, getattr(owner, attribute))))

@@ -129,6 +129,7 @@ class FirstPassSettings(Frozen):
 class FeatureSettings(Frozen):
     kind: Literal["pretrained", "learned", "disk"] = Field("pretrained", description="What describes a patch")
     views: int = Field(2, ge=1, le=8, description="Pretrained: views at detection; examples always have 8")
+    slim: bool = Field(True, description="Pretrained: detect with a narrower copy, fitted to the tissue")
     patch_px: int = Field(41, ge=17, le=257, description="Pretrained: side of the patch")
     nm_per_px: float = Field(8.0, gt=0, description="Pretrained: scale of the patch")
     trim: bool = Field(True, description="Pretrained: drop the outer cells halfway through each stage")
@@ -299,7 +300,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "first_pass": {"passed": 4, "described": 0},
         "whole": {"passed_share": 0.12, "voter": {"views": 2}, "least_votes": 0.4, "feature_layers": 3},
     },
-    "accurate": {"first_pass": {"described": 6}, "features": {"views": 8}},
+    "accurate": {"first_pass": {"described": 6}, "features": {"views": 8, "slim": False}},
     "classic": {
         "marking": "profiles",
         "smooth": {"nm_per_px": 9},

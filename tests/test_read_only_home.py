@@ -17,7 +17,7 @@ def run_python(tmp_path):
     """Files stand where the caches would be made, since permissions do not stop root."""
     package = Path(synapse_detect.__file__).parent
     shutil.copytree(package, tmp_path / package.name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("home", "synapse_detect/kernels/__pycache__"):
+    for name in ("home", "synapse_detect/kernels/cpu/__pycache__"):
         (tmp_path / name).touch()
     moved = ("XDG_", "NUMBA_", "TRITON_", "MPL")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(moved)}

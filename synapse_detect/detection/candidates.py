@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from synapse_detect.geometry.blocks import Block, Frames
+from synapse_detect.kernels.devices import to_arrays, to_device
 from synapse_detect.model import Embedded, Model
 from synapse_detect.stages.layers import Scene
 from synapse_detect.stages.ribbons import VERTICES
@@ -60,31 +61,29 @@ class ScoredBlock(NamedTuple):
 
 
 def new_candidates(embedded: Embedded, frames: Frames) -> np.ndarray:
-    candidates = np.zeros(len(embedded.ids), CANDIDATE)
-    candidates["id"] = embedded.ids.cpu().numpy()
-    candidates["corner_nm"] = frames.in_image_nm(embedded.centres).cpu().numpy()
-    for name, values in embedded.wholes._asdict().items() if embedded.wholes else ():
-        candidates[name] = values.cpu().numpy()
-    return candidates
+    fields = {"id": embedded.ids, "corner_nm": frames.in_image_nm(embedded.centres)}
+    fields |= embedded.wholes._asdict() if embedded.wholes else {}
+    return _filled(np.zeros(len(embedded.ids), CANDIDATE), fields)
 
 
 def scored(model: Model, candidates: np.ndarray, vectors: Tensor, ks: Sequence[int] = ()) -> np.ndarray:
     """(m,) candidates and their (m, d) vectors -> (ks, m) with their scores; by default for the model's k."""
-    scores = model.score(vectors, ks or [model.settings.classify.k])
-    result = np.tile(candidates, (scores.by_k.shape[1], 1))
-    result["score"] = scores.by_k.round(decimals=SCORE_DECIMALS).cpu().numpy().T
-    result["resembles"] = scores.resembles.cpu().numpy()
-    return result
+    by_k, resembles = model.score(vectors, ks or [model.settings.classify.k])
+    fields = {"score": by_k.round(decimals=SCORE_DECIMALS).T, "resembles": resembles}
+    return _filled(np.tile(candidates, (by_k.shape[1], 1)), fields)
 
 
 def measured(model: Model, scene: Scene, embedded: Embedded, candidates: np.ndarray) -> np.ndarray:
     """The scored candidates of `embedded`, with their measurements."""
-    scores = torch.tensor(candidates["score"].copy(), device=embedded.centres.device)
-    found, result = model.measure(scene, embedded, scores)._asdict(), candidates.copy()
+    found = model.measure(scene, embedded, to_device(candidates["score"].copy(), model.device))._asdict()
     found["outline"] = (found.pop("outline_nm") / OUTLINE_STEP_NM).round().clamp(-127, 127).char()
-    for name, values in found.items():
-        result[name] = values.cpu().numpy()
-    return result
+    return _filled(candidates.copy(), found)
+
+
+def _filled(candidates: np.ndarray, fields: dict[str, Tensor]) -> np.ndarray:
+    for name, values in zip(fields, to_arrays(*fields.values()), strict=True):
+        candidates[name] = values
+    return candidates
 
 
 def selected(model: Model, candidates: np.ndarray, layers: np.ndarray, layer_steps: np.ndarray) -> np.ndarray:

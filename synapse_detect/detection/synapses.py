@@ -189,6 +189,8 @@ def _profiles_of(
     owners, z = _each_layer(first, last)
     # Ids do not depend on the threshold. The best come first, so those that are listed lead.
     numbers, listed = np.fromiter(ids, int, len(z)), np.count_nonzero(wholes["final_score"] >= threshold)
+    if not listed:
+        return wholes[:0], z[:0], NO_SYNAPSES
     wholes, centres, z, owners = (
         wholes[:listed],
         centres[:listed],

@@ -59,4 +59,5 @@ climb = _by_device(plain.climb)
 sample_patches = _by_device(plain.sample_patches)
 sample_cubes = _by_device(plain.sample_cubes)
 neighbours_within = _by_device(plain.neighbours_within)
+link_completely = _by_device(plain.link_completely)
 grid_keys = plain.grid_keys

@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable
+from typing import Any, Concatenate, cast
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from synapse_detect.errors import InputError
 
 CPU = torch.device("cpu")
+_TABLES: list[Any] = []
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -67,3 +69,38 @@ def or_on_cpu[Result](work: Callable[[torch.device], Result], device: torch.devi
 def to_device(window: np.ndarray, device: torch.device) -> Tensor:
     tensor = torch.from_numpy(np.require(window, requirements=["C", "W"]))
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def table_on_device[**Arguments](
+    make: Callable[Arguments, Tensor],
+) -> Callable[Concatenate[torch.device, Arguments], Tensor]:
+    """Remember a small table on each device. Nobody may change it.
+
+    It is made on the CPU: the copy waits until it is done, so threads on other streams can share it.
+    """
+
+    def on(device: torch.device, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Tensor:
+        with torch.inference_mode(False):  # Training may meet it after detection has.
+            return make(*args, **kwargs).to(device)
+
+    _TABLES.append(remembered := functools.lru_cache(256)(on))
+    return cast(Any, remembered)
+
+
+def forget_tables() -> None:
+    for table in _TABLES:
+        table.cache_clear()
+
+
+@table_on_device
+def numbers(*values: float) -> Tensor:
+    """In place of `new_tensor`, for which a GPU must first finish all of its work."""
+    return torch.tensor(values, dtype=torch.float32)
+
+
+def to_arrays(*tensors: Tensor) -> list[np.ndarray]:
+    """With one wait for the GPU."""
+    copies = [tensor.to(CPU, non_blocking=True) for tensor in tensors]
+    if tensors[0].is_cuda:
+        torch.cuda.current_stream(tensors[0].device).synchronize()
+    return [tensor.numpy() for tensor in copies]

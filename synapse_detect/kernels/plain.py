@@ -276,3 +276,30 @@ def grid_keys(points: Tensor, cell_size: float) -> Tensor:
     """(m, 3) -> each point's grid cell, as one integer that sorts by layer, row and column."""
     y, x = ((points[:, 1:] / cell_size).floor().long() + GRID_STRIDE // 2).T
     return (points[:, 0].long() * GRID_STRIDE + y) * GRID_STRIDE + x
+
+
+def link_completely(points: Tensor, pairs: Tensor) -> Tensor:
+    """(m, 3) points and their `neighbours_within` -> (m,) the first member of each one's cluster.
+
+    Complete linkage: the nearest two clusters merge, as long as all their members are neighbours. It is
+    reducible, so each round can merge every pair that is mutually nearest. Ties may fall either way.
+    """
+    count, (first, second) = len(points), pairs
+    distance = (points[first] - points[second]).square().sum(1).masked_fill_(first == second, math.inf)
+    clusters = own = torch.arange(count, device=points.device)
+    while len(first):
+        # One integer orders by distance and then by index, as the bits of a positive float order like it.
+        ranks = (distance.view(torch.int32).long() << 32) + second
+        nearest = own.scatter_reduce(0, first, ranks, "amin", include_self=False) & 0xFFFFFFFF
+        is_merged = (nearest[nearest] == own) & (nearest != own)
+        merged, parts = own.minimum(nearest).where(is_merged, own), 1 + is_merged
+        clusters = merged[clusters]
+        links, order = (merged[first] * count + merged[second]).sort()
+        starts, stops = (torch.searchsorted(links, links, right=right) for right in (False, True))
+        distance = torch.zeros_like(distance).scatter_reduce_(0, starts, distance[order], "amax")
+        first, second = links // count, links % count
+        # Merged clusters are within the limit of each other only if all pairs of their parts were.
+        is_alive = (stops - starts == parts[first] * parts[second]) & (first != second)
+        alive = (is_alive & (links.diff(prepend=links[:1] - 1) > 0)).nonzero()[:, 0]
+        first, second, distance = first[alive], second[alive], distance[alive]
+    return clusters

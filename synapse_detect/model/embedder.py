@@ -63,16 +63,20 @@ class Embedder:
     stages: Stages
     first_pass: Encoder | None = None
     network: Trunk | Encoder | None = None
+    slim: Trunk | None = None
+    """What detects in place of a pretrained `network`."""
     projection: Projection | None = None
     estimator: Tensor | None = None
     """The affine map from the first pass's embedding to the vector that full features would give."""
     refiner: Tensor | None = None
-    """The same from a few views of the trunk, followed by that embedding."""
+    """The same from the `quick_features`, followed by that embedding."""
     log_odds_gain: float = 0.0
     passed_log_odds: float = 0.0
     described_log_odds: float = 0.0
 
-    def screen(self, scene: Scene, points: Tensor, angles: Tensor | None = None, views: int = 0) -> Screened:
+    def screen(
+        self, scene: Scene, points: Tensor, angles: Tensor | None = None, views: range | None = None
+    ) -> Screened:
         """The first pass on (m, 3) points, by default with all of its views."""
         angles = membrane_angles(points, scene.smoothed) if angles is None else angles
         if self.first_pass is None:
@@ -83,11 +87,17 @@ class Embedder:
 
     def shortlist(self, scene: Scene, candidates: Tensor) -> tuple[Tensor, Screened]:
         """The rows that the first pass lets through: one view of all, then more of the better ones."""
-        screened = self.screen(scene, candidates, views=1)
+        screened = self.screen(scene, candidates, views=range(1))
         if self.first_pass is None:
             return torch.arange(len(candidates), device=candidates.device), screened
         ids = (screened.log_odds >= self.passed_log_odds).nonzero()[:, 0]
-        screened = self.screen(scene, candidates[ids], screened.angles[ids])
+        screened, views = screened.take(ids), self.first_pass.settings.views
+        if views > 1:
+            more = self.screen(scene, *screened[:2], range(1, views))
+            means = (
+                other.lerp(first, 1 / views) for first, other in zip(screened[2:], more[2:], strict=True)
+            )
+            screened = Screened(*screened[:2], *means)
         radius_nm = self.settings.first_pass.same_within_nm
         best = (gap_to_better(screened.centres, screened.log_odds, radius_nm) > radius_nm).nonzero()[:, 0]
         return ids[best], screened.take(best)
@@ -95,10 +105,10 @@ class Embedder:
     def embed(self, scene: Scene, candidates: Tensor) -> Embedded:
         ids, screened = self.shortlist(scene, candidates)
         if self.estimator is None:
-            return Embedded(ids, screened.centres, self._detection_vectors(scene, screened))
+            return Embedded(ids, screened.centres, self.detection_vectors(scene, screened))
         vectors = affine(screened.embedding, self.estimator)
         if len(measured := (screened.log_odds >= self.described_log_odds).nonzero()[:, 0]):
-            vectors[measured] = self._detection_vectors(scene, screened.take(measured))
+            vectors[measured] = self.detection_vectors(scene, screened.take(measured))
         return Embedded(ids, screened.centres, vectors)
 
     @property
@@ -137,11 +147,14 @@ class Embedder:
         screened = self.screen(scene, points)
         return self.example_vectors(scene, screened, self.features(scene, screened)), points
 
-    def _detection_vectors(self, scene: Scene, screened: Screened) -> Tensor:
-        """`vectors` of `features`, from fewer views of the trunk where a refiner makes up for the rest."""
-        if self.refiner is None or not isinstance(self.network, Trunk):
+    def quick_features(self, scene: Scene, screened: Screened) -> Tensor:
+        """From a few views of the slim trunk, or of the full one where there is none."""
+        trunk = self.slim or self.network
+        assert isinstance(trunk, Trunk)
+        return trunk.features(scene, *screened[:2], VIEWS[: self.settings.features.views]).mean(1)
+
+    def detection_vectors(self, scene: Scene, screened: Screened) -> Tensor:
+        """`vectors` of `features`, or the refiner's estimate of them."""
+        if self.refiner is None:
             return self.vectors(self.features(scene, screened), screened)
-        views = self.network.features(
-            scene, screened.points, screened.angles, VIEWS[: self.settings.features.views]
-        )
-        return affine(torch.cat([views.mean(1), screened.embedding], 1), self.refiner)
+        return affine(torch.cat([self.quick_features(scene, screened), screened.embedding], 1), self.refiner)

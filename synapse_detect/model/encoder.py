@@ -49,15 +49,14 @@ class Encoder(PatchNetwork):
         x = F.leaky_relu(self.embed(x.permute(0, 2, 3, 1).flatten(1)), 0.2)
         return torch.cat([self.head(x), x], 1)
 
-    def predict(self, scene: Scene, points: Tensor, angles: Tensor, views: int | None = None) -> Prediction:
+    def predict(self, scene: Scene, points: Tensor, angles: Tensor, views: range | None = None) -> Prediction:
         """(m, 3) points and their (m,) membrane angles -> the mean over `views`, by default the settings'."""
-        turns = view_turns(angles, views or self.settings.views)
+        views = views or range(self.settings.views)
+        turns = view_turns(angles, views.stop)
         size, count = (self.settings.patch_px, self.settings.nm_per_px), PATCHES_AT_ONCE[points.device.type]
         batches = zip(points.split(count), turns[:, 0].split(count), strict=True)
-        outputs = torch.cat(
-            [self.infer(scene.patches(at, *size, turn), range(turns.shape[1])) for at, turn in batches]
-        )
-        outputs[..., 1:3] = shift_nm(outputs, turns)
+        outputs = torch.cat([self.infer(scene.patches(at, *size, turn), views) for at, turn in batches])
+        outputs[..., 1:3] = shift_nm(outputs, turns[:, views.start :])
         mean = outputs.mean(1)
         return Prediction(mean[:, 0], mean[:, 1:3], mean[:, 3:])
 

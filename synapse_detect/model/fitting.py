@@ -40,13 +40,12 @@ def fit(
             scene, labelled, settings.first_pass.encoder, settings.label, settings.seed
         )
         embedder = replace(embedder, first_pass=first_pass)
-    if backbone is not None:
-        embedder = replace(embedder, network=backbone.trunk)
-    elif settings.features.kind == "learned" and embedder.stages.features is None:
+    embedder = with_trunks(embedder, backbone)
+    if settings.features.kind == "learned" and embedder.stages.features is None:
         network = train_encoder(scene, labelled, settings.features.encoder, settings.label, settings.seed + 1)
         embedder = replace(embedder, network=network)
 
-    log_odds = embedder.screen(scene, labelled.points, labelled.angles, views=1).log_odds
+    log_odds = embedder.screen(scene, labelled.points, labelled.angles, views=range(1)).log_odds
     at_marks, at_candidates = log_odds[labelled.is_synapse & labelled.is_users], log_odds[~labelled.is_users]
     passed, described = _cut_offs(at_marks, at_candidates, settings.first_pass)
     embedder = replace(embedder, passed_log_odds=passed, described_log_odds=described)
@@ -68,6 +67,12 @@ def fit(
     return fit_examples(scene, labelled, log_odds, embedder, backbone, locate, pool_size)
 
 
+def with_trunks[Kind: Embedder](embedder: Kind, backbone: Backbone | None) -> Kind:
+    if backbone is None:
+        return embedder
+    return replace(embedder, network=backbone.full.trunk, slim=backbone.slim.trunk if backbone.slim else None)
+
+
 def fit_examples(
     scene: Scene,
     labelled: LabelledPoints,
@@ -84,34 +89,30 @@ def fit_examples(
     pool = _background_pool(labelled.is_background & ~is_certain, hardness, pool_size, settings.seed)
     chosen = torch.cat([certain, pool])
     screened = embedder.screen(scene, labelled.points[chosen], labelled.angles[chosen])
-    views = (
-        backbone.features(scene, *screened[:2]) if backbone else embedder.features(scene, screened)[:, None]
-    )
+    features, quick = _described(scene, screened, embedder, backbone)
+
     # Unmarked synapses in the background drag each other's scores down, so the doubt is repeated.
     for _ in range(2 if doubts and not embedder.uses_disks else 0):
         is_synapse = labelled.is_synapse[chosen]
-        scores = discriminant_scores(views.mean(1), is_synapse, 10 * settings.features.regularisation)
+        scores = discriminant_scores(features, is_synapse, 10 * settings.features.regularisation)
         trusted = is_certain[chosen] | ~looks_unmarked(scores[is_synapse], scores)
         if (trusted & ~is_synapse).sum() >= (~is_synapse).sum() / 2:
-            chosen, views, screened = chosen[trusted], views[trusted], screened.take(trusted)
+            chosen, features, quick = chosen[trusted], features[trusted], quick[trusted]
+            screened = screened.take(trusted)
 
     # Swapped features may look at more of the scene than patches, and disks cannot tell dirt from a synapse.
     soil = pool[-DIRT_EXAMPLES:] if settings.label.dirt and embedder.network else pool[:0]
     dirty = cast(Scene, Soiled(scene, settings.seed))
     if len(soil):
         dirt = embedder.screen(dirty, labelled.points[soil], labelled.angles[soil])
-        seen = (
-            backbone.trunk.features(dirty, *dirt[:2]) if backbone else embedder.features(dirty, dirt)[:, None]
-        )
-        chosen, certain, views = (
-            torch.cat([soil, chosen]),
-            torch.cat([soil, certain]),
-            torch.cat([seen, views]),
+        added = soil, soil, *_described(dirty, dirt, embedder, backbone and backbone.for_another_scene())
+        chosen, certain, features, quick = map(
+            torch.cat, zip(added, (chosen, certain, features, quick), strict=True)
         )
         screened = Screened(*map(torch.cat, zip(dirt, screened, strict=True)))
 
-    is_synapse, features = labelled.is_synapse[chosen], views.mean(1)
-    embedder = _with_projections(embedder, views, screened, is_synapse)
+    is_synapse = labelled.is_synapse[chosen]
+    embedder = _with_projections(embedder, features, quick, screened, is_synapse)
     wanted = max(round(settings.classify.kept_per_synapse * synapses), MIN_BACKGROUND_POOL // 2)
     condensed = condense(embedder.vectors(features, screened)[len(certain) :], wanted, settings.seed)
     kept = torch.cat([torch.arange(len(certain), device=certain.device), len(certain) + condensed])
@@ -141,25 +142,39 @@ def _background_pool(is_background: Tensor, hardness: Tensor, size: int, seed: i
     return torch.cat([members[is_hard], members[~is_hard]])[:size]
 
 
-def _with_projections(embedder: Embedder, views: Tensor, screened: Screened, is_synapse: Tensor) -> Embedder:
-    """Fit the map from the (m, views, d) features to vectors, and the cheaper maps that stand in for it."""
-    settings, features = embedder.settings, views.mean(1)
+def _described(
+    scene: Scene, screened: Screened, embedder: Embedder, backbone: Backbone | None
+) -> tuple[Tensor, Tensor]:
+    """The (m, d) features, and (m, samples, e) of the quick ones that detection sees in their place."""
+    if backbone is None:
+        features = embedder.features(scene, screened)
+        quick = embedder.quick_features(scene, screened) if embedder.slim else features[:, :0]
+        return features, quick[:, None]
+    views, count = backbone.full.features(scene, *screened[:2]), embedder.settings.features.views
+    if backbone.slim is None and count == views.shape[1]:
+        return views.mean(1), views[..., :0]
+    seen = backbone.slim.features(scene, *screened[:2]) if backbone.slim else views
+    # A patch could as well have lain flipped, so each run of views is one more sample.
+    return views.mean(1), seen.unfold(1, count, count).mean(3)
+
+
+def _with_projections(
+    embedder: Embedder, features: Tensor, quick: Tensor, screened: Screened, is_synapse: Tensor
+) -> Embedder:
+    """Fit the map from features to vectors, and the cheaper maps that estimate it."""
+    settings, has_first_pass = embedder.settings, screened.embedding.shape[1] > 0
     if not embedder.uses_disks:
         embedder = replace(embedder, projection=Projection.fit(features, is_synapse, settings.features))
-    if settings.is_whole:
-        return embedder
-    if embedder.first_pass is not None:
+    if has_first_pass:
         spread = (embedder.vectors(features, screened).var(0).sum() / 2).sqrt()
         gain = settings.first_pass.weight * spread / screened.log_odds.std().clamp(min=1e-6)
         embedder = replace(embedder, log_odds_gain=float(gain))
-    vectors = embedder.vectors(features, screened)
-    if embedder.first_pass is not None and not embedder.uses_disks:
+    vectors, (_, samples, width) = embedder.vectors(features, screened), quick.shape
+    if has_first_pass and not embedder.uses_disks:
         embedder = replace(embedder, estimator=ridge_regression(screened.embedding, vectors, ESTIMATOR_RIDGE))
-    if (count := settings.features.views) < views.shape[1]:
-        # A patch could as well have lain flipped, so each run of views is one more sample.
-        runs = views.unfold(1, count, count).mean(3)
-        inputs = torch.cat([runs, screened.embedding[:, None].expand(-1, runs.shape[1], -1)], 2).flatten(0, 1)
-        refiner = ridge_regression(inputs, vectors.repeat_interleave(runs.shape[1], 0), REFINER_RIDGE)
+    if width:
+        inputs = torch.cat([quick, screened.embedding[:, None].expand(-1, samples, -1)], 2).flatten(0, 1)
+        refiner = ridge_regression(inputs, vectors.repeat_interleave(samples, 0), REFINER_RIDGE)
         embedder = replace(embedder, refiner=refiner)
     return embedder
 

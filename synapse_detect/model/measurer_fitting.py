@@ -180,10 +180,10 @@ class _Drawn(NamedTuple):
 def _agreement(ridges: Ridges, tracing: Tracing, drawn: _Drawn) -> tuple[Tensor, Tensor, Tensor]:
     """(m,) each: a soft Dice, the ends' error as a share of the length, and drawn over traced length."""
     ribbons, device = trace(ridges, tracing), drawn.masks.device
-    along_nm = span(SIDE_PX, ALONG_NM, device).expand(len(drawn.masks), -1)
+    along_nm = span(device, SIDE_PX, ALONG_NM).expand(len(drawn.masks), -1)
     middle_nm, half_width_nm = (part[:, None] for part in ribbons.edges_nm(along_nm))
     inside_nm = (along_nm - ribbons.ends_nm[:, :1]).minimum(ribbons.ends_nm[:, 1:] - along_nm)
-    masks = ((half_width_nm - (span(SIDE_PX, ACROSS_NM, device)[:, None] - middle_nm).abs()) / 2.5).sigmoid()
+    masks = ((half_width_nm - (span(device, SIDE_PX, ACROSS_NM)[:, None] - middle_nm).abs()) / 2.5).sigmoid()
     masks = masks * (inside_nm[:, None] / 5).sigmoid()
     dice = 2 * (masks * drawn.masks).sum((1, 2)) / (masks + drawn.masks).sum((1, 2))
     length_nm = drawn.ends_nm.diff()[:, 0].clamp(min=2 * ALONG_NM)

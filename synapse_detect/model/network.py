@@ -14,7 +14,7 @@ from synapse_detect.kernels.pools import with_idle_cores
 from synapse_detect.stages.orient import view_patches
 
 # The pixels of a batch, and to how many sizes one is padded. cuDNN rounds differently for each size.
-BATCHES = {"cpu": (1 << 17, 8), "cuda": (1 << 23, 1)}
+BATCHES = {"cpu": (1 << 16, 4), "cuda": (1 << 23, 1)}
 
 
 class PatchNetwork(nn.Module):

@@ -2,7 +2,9 @@
 
 import os
 import threading
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors.torch
 import torch
@@ -13,7 +15,9 @@ from synapse_detect.caches import writable_cache
 from synapse_detect.config import Settings
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import reading
+from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.model.resnet import Trunk, fold_resnet18
+from synapse_detect.model.slimming import slimmed
 from synapse_detect.stages.chain import Stages
 from synapse_detect.stages.layers import Scene
 
@@ -22,15 +26,15 @@ REPOSITORY, REVISION = "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919
 FILE = "model.safetensors"
 
 
-class Backbone:
-    """The trunk's features in one scene. No mark has shaped them, so all folds share them."""
+class Remembered:
+    """A trunk's features in one scene, computed only once for each point."""
 
     def __init__(self, trunk: Trunk) -> None:
         self.trunk, self._lock = trunk, threading.Lock()
         self._known: tuple[Tensor, Tensor] | None = None
 
     def features(self, scene: Scene, points: Tensor, angles: Tensor) -> Tensor:
-        """(m, views, d), computed only once for each point."""
+        """(m, views, d)."""
         keys, known = kernels.grid_keys(points, 0.1), self._known
         is_new = torch.ones_like(keys, dtype=torch.bool) if known is None else ~torch.isin(keys, known[0])
         new = keys[is_new], self.trunk.features(scene, points[is_new], angles[is_new])
@@ -42,6 +46,23 @@ class Backbone:
                 torch.cuda.current_stream().synchronize()  # Other threads read these on their own streams.
             self._known = all_keys, all_features
         return all_features[torch.searchsorted(all_keys, keys)]
+
+
+class Backbone(NamedTuple):
+    """No mark has shaped these, so all folds share them."""
+
+    full: Remembered
+    slim: Remembered | None = None
+
+    def for_another_scene(self) -> "Backbone":
+        return Backbone(Remembered(self.full.trunk), self.slim and Remembered(self.slim.trunk))
+
+    def with_slim(self, scene: Scene, keypoints: Tensor) -> "Backbone":
+        if not self.full.trunk.settings.slim or not len(keypoints):
+            return self
+        # On one thread, whose rounding does not depend on the number of cores.
+        (slim,) = map_in_order(partial(slimmed, self.full.trunk, scene), [keypoints], keypoints.device)
+        return self._replace(slim=Remembered(slim))
 
 
 def load_backbone(
@@ -56,7 +77,7 @@ def load_backbone(
     if "layer2.1.bn2.bias" not in checkpoint or "layer1.2.conv1.weight" in checkpoint:
         raise InputError(f"{path}: does not hold ResNet-18; give --weights the {FILE} of {REPOSITORY}")
     weights = {name: part.to(device) for name, part in fold_resnet18(checkpoint).items()}
-    return Backbone(Trunk(settings.features).freeze(weights))
+    return Backbone(Remembered(Trunk.of(settings.features, weights)))
 
 
 def download() -> str:

@@ -1,6 +1,7 @@
 """Pretrained features: the first two stages of ResNet-18 (He et al. 2016), frozen."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -38,13 +39,13 @@ class ResidualBlock(nn.Module):
     pooling: Tensor
 
     def __init__(
-        self, inputs: int, outputs: int, offsets_px: list[float], trim: bool, pooling_px: float
+        self, inputs: int, inner: int, outputs: int, offsets_px: list[float], trim: bool, pooling_px: float
     ) -> None:
         super().__init__()
-        stride = outputs // inputs
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, device="meta")
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, device="meta")
-        self.downsample = nn.Sequential(
+        stride = 1 + (outputs > inputs)
+        self.conv1 = nn.Conv2d(inputs, inner, 3, stride, 1, device="meta")
+        self.conv2 = nn.Conv2d(inner, outputs, 3, 1, 1, device="meta")
+        self.downsample: Any = nn.Sequential(
             *[nn.Conv2d(inputs, outputs, 1, stride, device="meta")] * (stride > 1)
         )
         self.trims = trim and len(offsets_px) > 4
@@ -52,35 +53,50 @@ class ResidualBlock(nn.Module):
         profile = (-0.5 * (torch.tensor(self.offsets_px) / pooling_px) ** 2).softmax(0)
         self.register_buffer("pooling", torch.outer(profile, profile).flatten(), persistent=False)
 
+    def trimmed(self, x: Tensor) -> Tensor:
+        return x[:, :, 1:-1, 1:-1].contiguous(memory_format=torch.channels_last) if self.trims else x
+
     def forward(self, x: Tensor) -> Tensor:
-        if self.trims:
-            x = x[:, :, 1:-1, 1:-1].contiguous(memory_format=torch.channels_last)
+        x = self.trimmed(x)
         return self.conv2(self.conv1(x).relu_()).add_(self.downsample(x)).relu_()
 
 
 class Trunk(PatchNetwork):
-    def __init__(self, settings: FeatureSettings) -> None:
+    def __init__(self, settings: FeatureSettings, channels: Sequence[tuple[int, int, int]]) -> None:
+        """Those that enter each block, lie within it and leave it."""
         super().__init__()
-        self.settings, self.conv1 = settings, nn.Conv2d(1, 64, 7, device="meta")
+        self.settings, self.conv1 = settings, nn.Conv2d(1, channels[0][0], 7, device="meta")
         # The stem has a stride of 4.
         offsets_px = [at - (settings.patch_px - 1) / 2 for at in range(0, settings.patch_px, 4)]
-        blocks = []
-        for number, channels in enumerate([(64, 64), (64, 64), (64, 128), (128, 128)]):
+        self.blocks: list[ResidualBlock] = []
+        for number, own in enumerate(channels):
             trim = settings.trim and number % 2 == 1
-            blocks.append(ResidualBlock(*channels, offsets_px, trim, settings.pooling_px))
-            offsets_px = blocks[-1].offsets_px
-        self.layer1, self.layer2 = nn.ModuleList(blocks[:2]), nn.ModuleList(blocks[2:])
+            self.blocks.append(ResidualBlock(*own, offsets_px, trim, settings.pooling_px))
+            offsets_px = self.blocks[-1].offsets_px
+        self.layer1, self.layer2 = nn.ModuleList(self.blocks[:2]), nn.ModuleList(self.blocks[2:])
+
+    @classmethod
+    def of(cls, settings: FeatureSettings, weights: dict[str, Tensor]) -> "Trunk":
+        """As wide as its weights are."""
+        shapes = (
+            (weights[f"{block}.conv1.weight"].shape, weights[f"{block}.conv2.bias"]) for block in BLOCKS
+        )
+        return cls(settings, [(first[1], first[0], len(last)) for first, last in shapes]).freeze(weights)
+
+    def stem(self, patches: Tensor) -> Tensor:
+        return F.max_pool2d(convolve_grey(patches, self.conv1, 3), 3, 2, 1).relu_()
 
     def forward(self, x: Tensor) -> Tensor:
         """Each residual block's channels, pooled around the patch's centre."""
-        x = F.max_pool2d(convolve_grey(x, self.conv1, 3), 3, 2, 1).relu_()
-        pooled = []
-        for block in (*self.layer1, *self.layer2):
+        x, pooled = self.stem(x), []
+        for block in self.blocks:
             x = block(x)
             pooled.append(block.pooling @ x.permute(0, 2, 3, 1).flatten(1, 2))
         return torch.cat(pooled, 1)
 
+    def patches(self, scene: Scene, points: Tensor, angles: Tensor) -> Tensor:
+        return scene.patches(points, self.settings.patch_px, self.settings.nm_per_px, turn(angles))
+
     def features(self, scene: Scene, points: Tensor, angles: Tensor, views: Sequence[int] = VIEWS) -> Tensor:
-        """(m, 3) points and their (m,) membrane angles -> (m, views, 384)."""
-        patches = scene.patches(points, self.settings.patch_px, self.settings.nm_per_px, turn(angles))
-        return self.infer(patches, views)
+        """(m, 3) points and their (m,) membrane angles -> (m, views, channels)."""
+        return self.infer(self.patches(scene, points, angles), views)

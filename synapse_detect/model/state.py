@@ -1,6 +1,7 @@
 """The parts of a model as a JSON record and named arrays, and back."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def pack(
     groups = {
         "first_pass": embedder.first_pass.state_dict() if embedder.first_pass else {},
         "network": embedder.network.state_dict() if embedder.network else {},
+        "slim": embedder.slim.state_dict() if embedder.slim else {},
         "projection": embedder.projection._asdict() if embedder.projection else {},
         "estimator": {} if embedder.estimator is None else {"weight": embedder.estimator},
         "refiner": {} if embedder.refiner is None else {"weight": embedder.refiner},
@@ -63,12 +65,15 @@ def unpack(
     device: torch.device,
 ) -> tuple[Embedder, Examples]:
     groups, features = _groups(arrays, device), settings.features
-    network = Trunk(features) if features.kind == "pretrained" else Encoder(features.encoder)
+    network = (
+        partial(Trunk.of, features) if features.kind == "pretrained" else Encoder(features.encoder).freeze
+    )
     embedder = (WholeEmbedder if settings.is_whole else Embedder)(
         settings,
         stages,
         Encoder(settings.first_pass.encoder).freeze(groups["first_pass"]) if "first_pass" in groups else None,
-        network.freeze(groups["network"]) if "network" in groups else None,
+        network(groups["network"]) if "network" in groups else None,
+        Trunk.of(features, groups["slim"]) if "slim" in groups else None,
         Projection(**groups["projection"]) if "projection" in groups else None,
         groups.get("estimator", {}).get("weight"),
         groups.get("refiner", {}).get("weight"),

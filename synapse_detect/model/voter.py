@@ -1,5 +1,6 @@
 """A small 3D network that says whether a candidate lies on a synapse, and where that one's centre is."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ class Voter(PatchNetwork):
     """A cube's middle axis crosses the cleft. Channels are pooled along the cleft, but not across it."""
 
     pooling: Tensor
+    voxel_order: Tensor
     memory_format = torch.channels_last_3d
 
     def __init__(self, settings: VoterSettings) -> None:
@@ -48,6 +50,8 @@ class Voter(PatchNetwork):
         near = (-(u**2 + v**2) / 0.7).flatten().softmax(0).view_as(u)
         pooling = torch.stack([near, *(part / u.numel() for part in (torch.ones_like(u), u, v))])
         self.register_buffer("pooling", pooling, persistent=False)
+        voxels = torch.arange(math.prod(settings.cube_px)).view(depth, 2, sides[0], 2, sides[1], 2)
+        self.register_buffer("voxel_order", voxels.permute(0, 2, 4, 1, 3, 5).flatten(), persistent=False)
         self.embed = nn.Linear(len(pooling) * across * 2 * width, EMBEDDING, device="meta")
         self.head = nn.Linear(EMBEDDING, 4, device="meta")
 
@@ -55,8 +59,8 @@ class Voter(PatchNetwork):
         """(m, *cube) -> (m, 4 + EMBEDDING): log-odds, the shift to the centre, the embedding."""
         count, depth, height, width = x.shape
         # Convolution libraries are slow on one channel, so each 2 x 2 x 2 voxels become eight.
-        x = x.view(count, depth // 2, 2, height // 2, 2, width // 2, 2).permute(0, 1, 3, 5, 2, 4, 6)
-        x = x.flatten(4).permute(0, 4, 1, 2, 3)
+        x = x.flatten(1).gather(1, self.voxel_order.expand(count, -1))
+        x = x.view(count, depth // 2, height // 2, width // 2, 8).permute(0, 4, 1, 2, 3)
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             x = norm(convolution(x)).relu_()
         x = F.leaky_relu(self.embed(torch.einsum("mcdhw,kdw->mkhc", x, self.pooling).flatten(1)), 0.2)

@@ -47,7 +47,7 @@ class WholeEmbedder(Embedder):
 
     def passing(self, scene: Scene, candidates: Tensor) -> Tensor:
         """(m,) bool: what the first pass lets through."""
-        log_odds = Embedder.screen(self, scene, candidates, views=1).log_odds
+        log_odds = Embedder.screen(self, scene, candidates, views=range(1)).log_odds
         return log_odds >= self.passed_log_odds
 
     def vote(
@@ -80,7 +80,7 @@ class WholeEmbedder(Embedder):
         ids, votes = self.vote(scene, candidates[passed])
         sites = voting.pool(votes, self.settings.whole.least_votes)
         screened = self.screen(scene, scene.in_depth.to_points(sites.places))
-        return Described(passed[ids], sites, self.vectors(self.features(scene, screened), screened))
+        return Described(passed[ids], sites, self.detection_vectors(scene, screened))
 
     def embed(self, scene: Scene, candidates: Tensor) -> Embedded:
         return self.gather(scene, self.describe(scene, candidates))
@@ -104,26 +104,35 @@ class WholeEmbedder(Embedder):
         wholes = Wholes(support, below_layer_nm)
         return Embedded(first_ids, centres, voting.mean_by(owners, vectors, weights, count), wholes)
 
-    def screen(self, scene: Scene, points: Tensor, angles: Tensor | None = None, views: int = 0) -> Screened:
+    def screen(
+        self, scene: Scene, points: Tensor, angles: Tensor | None = None, views: range | None = None
+    ) -> Screened:
         """The first pass has no part in a site's vector."""
         angles = membrane_angles(points, scene.smoothed) if angles is None else angles
         return Screened(points, angles, torch.zeros_like(angles), points, points[:, :0])
 
     def features(self, scene: Scene, screened: Screened, rotation_rad: float = 0.0) -> Tensor:
-        """The mean over layers above and below. The trunk takes another view in each."""
-        volume, whole = scene.in_depth, self.settings.whole
-        places, angles = volume.to_places(screened.points), screened.angles
         if self.stages.features is None and self.settings.features.kind == "learned":
             assert self.voter is not None
+            places = (volume := scene.in_depth).to_places(screened.points)
             return self.voter.predict(volume, places, cleft_frames(places, volume), range(8)).embedding
+        return self._over_layers(scene, screened, self.network)
+
+    def quick_features(self, scene: Scene, screened: Screened) -> Tensor:
+        return self._over_layers(scene, screened, self.slim)
+
+    def _over_layers(self, scene: Scene, screened: Screened, network: object) -> Tensor:
+        """The mean over layers above and below. A trunk takes another view in each."""
+        volume, whole = scene.in_depth, self.settings.whole
+        places, angles = volume.to_places(screened.points), screened.angles
 
         def in_layer(number: int) -> Tensor:
             step_nm = (number - (whole.feature_layers - 1) / 2) * whole.feature_step_nm
-            points = volume.to_points(places + places.new_tensor([step_nm, 0, 0]))
+            points = volume.to_points(torch.column_stack([places[:, 0] + step_nm, places[:, 1:]]))
             if self.stages.features is not None:
                 return self.stages.features(scene, points, angles)
-            if isinstance(self.network, Trunk):
-                return self.network.features(scene, points, angles, [VIEWS[number % len(VIEWS)]])[:, 0]
+            if isinstance(network, Trunk):
+                return network.features(scene, points, angles, [VIEWS[number % len(VIEWS)]])[:, 0]
             return disk_pixels(scene, points, angles, self.settings.features)
 
         return torch.stack([in_layer(number) for number in range(whole.feature_layers)]).mean(0)

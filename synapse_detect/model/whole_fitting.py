@@ -11,7 +11,7 @@ from synapse_detect.geometry.neighbours import nearest_within
 from synapse_detect.model.embedder import Embedder
 from synapse_detect.model.encoder_training import train_encoder
 from synapse_detect.model.examples import Examples
-from synapse_detect.model.fitting import fit_examples, shuffled
+from synapse_detect.model.fitting import fit_examples, shuffled, with_trunks
 from synapse_detect.model.network_training import LabelledPoints
 from synapse_detect.model.pretrained import Backbone
 from synapse_detect.model.voter_training import train_voter
@@ -37,7 +37,7 @@ def fit(
     settings, volume = embedder.settings, scene.in_depth
     if settings.first_pass.enabled:
         encoder = train_encoder(scene, labelled, settings.first_pass.encoder, settings.label, settings.seed)
-        log_odds = encoder.predict(scene, labelled.points, labelled.angles, views=1).log_odds
+        log_odds = encoder.predict(scene, labelled.points, labelled.angles, views=range(1)).log_odds
         passed = log_odds[~labelled.is_users].sort(descending=True).values
         cut_off = float(passed[int(settings.whole.passed_share * (len(passed) - 1))]) if len(passed) else 0.0
         embedder = replace(embedder, first_pass=encoder, passed_log_odds=cut_off)
@@ -50,7 +50,7 @@ def fit(
 
     frames = cleft_frames(volume.to_places(labelled.points), volume)
     voter = train_voter(volume, labelled, frames, settings.whole.voter, settings.label, settings.seed + 1)
-    embedder = replace(embedder, voter=voter, network=backbone.trunk if backbone else None)
+    embedder = with_trunks(replace(embedder, voter=voter), backbone)
     sites, votes = _labelled_sites(scene, labelled, embedder)
     fitted, examples = fit_examples(scene, sites, votes, embedder, None, locate, BACKGROUND_SITES)
     assert isinstance(fitted, WholeEmbedder)

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect import kernels
+from synapse_detect.kernels.devices import numbers, table_on_device
 from synapse_detect.stages.layers import Layers
 
 CELL_NM, STRUCTURE_NM_PER_PX = 72.0, 18.0
@@ -23,10 +24,11 @@ class Cells(NamedTuple):
     """In the layers that were measured."""
 
     @classmethod
-    def of(cls, layers: Layers) -> "Cells":
+    def of(cls, layers: Layers, least: Tensor, most: Tensor) -> "Cells":
+        """With the greys held between two (n, 1, 1) bounds."""
         pixels, nm_per_px = layers.at_scale(STRUCTURE_NM_PER_PX)
         side = min(max(3, round(CELL_NM / nm_per_px)), *pixels.shape[1:])
-        grey, energy, variance = kernels.cell_moments(pixels, side).unbind(1)
+        grey, energy, variance = kernels.cell_moments(pixels.maximum(least).clamp_max_(most), side).unbind(1)
         return cls(grey, energy, variance, side * nm_per_px / layers.nm_per_px)
 
 
@@ -52,7 +54,7 @@ def most_around(cells: Tensor) -> Tensor:
 def enlarged(cells: Tensor, side_px: float, shape: tuple[int, ...]) -> Tensor:
     """Each cell's value at all of its pixels, for layers of `shape`."""
     y, x = (
-        (torch.arange(side, device=cells.device) / side_px).long().clamp(max=count - 1)
+        steps_along(cells.device, side, 1 / side_px, 1e-9, count)
         for side, count in zip(shape[1:], cells.shape[1:], strict=True)
     )
     return cells.index_select(2, x).index_select(1, y)
@@ -61,13 +63,20 @@ def enlarged(cells: Tensor, side_px: float, shape: tuple[int, ...]) -> Tensor:
 def at_cells(pixels: Tensor, cells: Cells) -> Tensor:
     """The pixel in the middle of each cell."""
     y, x = (
-        ((torch.arange(count, device=pixels.device) + 0.5) * cells.side_px).long().clamp(max=side - 1)
+        steps_along(pixels.device, count, cells.side_px, cells.side_px / 2, side)
         for side, count in zip(pixels.shape[1:], cells.grey.shape[1:], strict=True)
     )
     return pixels.index_select(1, y).index_select(2, x)
 
 
-def quantile_where(cells: Tensor, chosen: Tensor, share: float | Tensor) -> Tensor:
-    """(n, 1, 1) for each layer, or a stack of those for several shares. 0 where nothing is chosen."""
-    values = cells.where(chosen, torch.nan).flatten(1)
-    return values.nanquantile(share, 1).nan_to_num()[..., None, None]
+@table_on_device
+def steps_along(count: int, step: float, first: float, length: int) -> Tensor:
+    """`count` evenly spaced indices into an axis of `length`."""
+    return (torch.arange(count, dtype=torch.float64) * step + first).long().clamp(max=length - 1)
+
+
+def quantile_where(cells: Tensor, chosen: Tensor, *shares: float) -> Tensor:
+    """(shares, n, 1, 1) the value of the nearest rank in each layer. 0 where nothing is chosen."""
+    ranked = cells.masked_fill(~chosen, torch.inf).flatten(1).sort().values
+    ranks = (chosen.sum((1, 2))[:, None] * numbers(cells.device, *shares)).long()
+    return ranked.gather(1, ranks).nan_to_num(0, 0).T[..., None, None]

@@ -28,7 +28,7 @@ from synapse_detect.stages.label import Labels, label_whole
 from synapse_detect.stages.layers import Layers, Scene
 from synapse_detect.stages.select import select_whole
 
-PIXELS_AT_ONCE = {"cpu": 2_000_000, "cuda": 128_000_000}
+PIXELS_AT_ONCE = {"cpu": 2_000_000, "cuda": 256_000_000}
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,7 @@ def make_scene(stored: Layers, settings: Settings, stages: Stages) -> Scene:
     working = stored.at_scale(settings.normalise.nm_per_px)
 
     def flipped(which: Tensor) -> Layers:
-        return (
-            working._replace(pixels=working.pixels * (1 - 2 * which)[:, None, None])
-            if which.any()
-            else working
-        )
+        return working._replace(pixels=working.pixels * (1 - 2 * which)[:, None, None])
 
     def tissue_in(layers: Layers) -> Tensor:
         return stages.tissue(layers, settings.tissue, settings.normalise.blank_run_nm).pixels
@@ -84,9 +80,10 @@ def make_scene(stored: Layers, settings: Settings, stages: Stages) -> Scene:
     is_inverted = polarity.are_inverted(working, is_tissue, ridges)
     # Folds are told from cell bodies by being dark, which holds where membranes are dark.
     has_pale_lines = is_inverted ^ (ridges <= -polarity.CLEAR_RIDGES)
-    if has_pale_lines.any():
+    any_pale, any_inverted = torch.stack([has_pale_lines, is_inverted]).any(1).tolist()
+    if any_pale:
         is_tissue = tissue_in(flipped(has_pale_lines))
-    upright = flipped(is_inverted)
+    upright = flipped(is_inverted) if any_inverted else working
     if is_tissue.view(torch.uint8).min():
         fine, kept = stages.normalise(upright, settings.normalise)
     else:
@@ -137,6 +134,9 @@ def _converged(
 ) -> Iterator[Tensor]:
     """A few layers at a time, so that memory does not grow with the scene."""
     count = _layers_at_once(smoothed.pixels)
+    if count >= len(smoothed.pixels):
+        yield stages.converge(points, smoothed, settings)
+        return
     for first in range(0, len(smoothed.pixels), count):
         offset = points.new_tensor([first, 0, 0, 0])
         own = points[(points[:, 0] >= first) & (points[:, 0] < first + count)] - offset[:3]

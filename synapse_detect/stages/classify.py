@@ -37,7 +37,8 @@ class Neighbours(NamedTuple):
 def find_neighbours(vectors: Tensor, examples: Tensor, is_synapse: Tensor, k: int) -> Neighbours:
     """(m, d) vectors -> their k nearest of each class among the (n, d) examples; all, of a smaller class."""
     found = []
-    for members in (is_synapse.nonzero()[:, 0], (~is_synapse).nonzero()[:, 0]):
+    order, others = is_synapse.byte().argsort(stable=True), len(is_synapse) - int(is_synapse.sum())
+    for members in (order[others:], order[:others]):
         ids = members[nearest(vectors, examples[members], min(k, len(members)))]
         # The search's own distances come from a matrix product, whose rounding varies with the batch.
         rows = max(1, GATHERED_VALUES // (k * vectors.shape[1]))

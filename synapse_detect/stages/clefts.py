@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from synapse_detect.kernels.devices import CPU, numbers, table_on_device
 from synapse_detect.stages.layers import Scene, turn
 from synapse_detect.stages.orient import cleft_frames, frames_across, membrane_angles
 
@@ -47,8 +48,8 @@ class Clefts(NamedTuple):
     def of_wholes(cls, scene: Scene, places: Tensor) -> "Clefts":
         """The membrane at the centre gives a first normal, and the ridges around it a better one."""
         first = cls._in_frames(scene, places, cleft_frames(places, scene.in_depth))
-        ridges, along_nm = first.ridges(slices=1), span(SIDE_PX, ALONG_NM, places.device)
-        near = gaussian(along_nm, TILT_SIGMA_NM)[MIDDLE] * along_nm
+        ridges, along_nm = first.ridges(slices=1), span(places.device, SIDE_PX, ALONG_NM)
+        near = blur_along(places.device, TILT_SIGMA_NM)[MIDDLE] * along_nm
         tilts = (ridges.across_nm * near).sum(2) / (near * along_nm).sum()
         normals = F.normalize(first.normals - 2 * (tilts[..., None] * first.alongs).mean(1), dim=1)
         return cls._in_frames(scene, first.centred(ridges).places, frames_across(normals))
@@ -112,7 +113,7 @@ class Clefts(NamedTuple):
             volume, z_nm = self.scene.in_depth, points[:, 0]
             points, layers = volume.to_points(points), volume.layers_at(points)
             is_seen = (z_nm - volume.z_nm[layers]).abs() <= volume.spacing_nm[layers] / 2 + 1
-        size_nm = points.new_tensor(tissue.pixels.shape[1:]) * tissue.nm_per_px
+        size_nm = numbers(points.device, *tissue.pixels.shape[1:]) * tissue.nm_per_px
         is_seen &= ((points[:, 1:] >= 0) & (points[:, 1:] < size_nm)).all(1) & tissue.at(points)
         return ~is_seen.view(offsets_nm.shape[:2]).all(1)
 
@@ -138,13 +139,21 @@ def at_along(values: Tensor, along_nm: Tensor) -> Tensor:
     return values.gather(-1, at.long()).lerp(values.gather(-1, at.long() + 1), at.frac())
 
 
-def span(count: int, step_nm: float, device: torch.device | None = None) -> Tensor:
-    return (torch.arange(count, device=device) - (count - 1) / 2) * step_nm
+@table_on_device
+def span(count: int, step_nm: float) -> Tensor:
+    return (torch.arange(count) - (count - 1) / 2) * step_nm
 
 
-def gaussian(span_nm: Tensor, sigma_nm: float) -> Tensor:
+@table_on_device
+def gaussian(count: int, step_nm: float, sigma_nm: float) -> Tensor:
     """The matrix that blurs a column."""
-    return (-0.5 * ((span_nm[:, None] - span_nm) / sigma_nm) ** 2).softmax(1)
+    span_nm = span(CPU, count, step_nm)
+    weights = (-0.5 * ((span_nm[:, None] - span_nm) / sigma_nm) ** 2).softmax(1)
+    return weights * (weights > 1e-12)  # Denormal numbers are slow.
+
+
+def blur_along(device: torch.device, sigma_nm: float) -> Tensor:
+    return gaussian(device, SIDE_PX, ALONG_NM, sigma_nm)
 
 
 @functools.cache
@@ -159,9 +168,7 @@ def _parabolas(device: torch.device) -> tuple[Tensor, ...]:
     taps = (F.one_hot(rows[:, judged] + most, 2 * most + 1).mT * weights).flatten(1).T
     # In doubt the ridge is level and straight.
     costs = 0.15 * slope**2 + 0.04 * (bend / BENDS_PER_NM[1]) ** 2 + 0.05 * (shift_nm / SHIFTS_NM[1]) ** 2
-    down = gaussian(span(SIDE_PX, ACROSS_NM), RIDGE_BLUR_NM)[HALF_ROWS:-HALF_ROWS]
-    across = gaussian(span(SIDE_PX, ALONG_NM), 1.1 * ALONG_NM)[
-        torch.cat([MIDDLE - judged, MIDDLE + judged])
-    ].T
+    down = gaussian(CPU, SIDE_PX, ACROSS_NM, RIDGE_BLUR_NM)[HALF_ROWS:-HALF_ROWS]
+    across = blur_along(CPU, 1.1 * ALONG_NM)[torch.cat([MIDDLE - judged, MIDDLE + judged])].T
     parts = down, across, taps, costs[:, 0], rows.unflatten(0, (SHIFTS_NM[2], -1))
     return tuple(part.to(device) for part in parts)

@@ -24,48 +24,22 @@ def cluster(points: Tensor, darkness: Tensor, settings: ClusterSettings) -> Tens
     return merge_closest_pairs(points, settings.distance_nm, weighted=settings.method == "weighted-mean")
 
 
-def _reduce_by_group(values: Tensor, groups: Tensor, count: int, reduction: str, empty: float) -> Tensor:
-    return values.new_full((count,), empty).scatter_reduce_(0, groups, values, reduction)
+def _least_by_group(values: Tensor, groups: Tensor, count: int, empty: float) -> Tensor:
+    return values.new_full((count,), empty).scatter_reduce_(0, groups, values, "amin")
 
 
 def _argmin_by_group(values: Tensor, groups: Tensor, count: int) -> Tensor:
     """(count,) index of each group's least value: the first among equals; `len(values)` if it has none."""
-    least = _reduce_by_group(values, groups, count, "amin", math.inf)
-    index = torch.arange(len(values), device=values.device)
-    return _reduce_by_group(
-        index.where(values == least[groups], len(values)), groups, count, "amin", len(values)
+    least, index = (
+        _least_by_group(values, groups, count, math.inf),
+        torch.arange(len(values), device=values.device),
     )
+    return _least_by_group(index.where(values == least[groups], len(values)), groups, count, len(values))
 
 
 def complete_linkage(points: Tensor, limit: float) -> Tensor:
-    """(m, 3) -> (m,) cluster of each point, named by its first member. No two members are beyond `limit`.
-
-    Each round merges every pair of mutually nearest clusters. Complete linkage is reducible, so that equals
-    merging the nearest pair one at a time.
-    """
-    count = len(points)
-    pairs = kernels.neighbours_within(points, points, limit)
-    first, second = pairs[:, pairs[0] != pairs[1]]
-    distance = (points[first] - points[second]).square().sum(1)
-    clusters = own = torch.arange(count, device=points.device)
-    while len(first):
-        least = _reduce_by_group(distance, first, count, "amin", math.inf)
-        nearest = _reduce_by_group(second.where(distance == least[first], count), first, count, "amin", count)
-        nearest = nearest.where(nearest < count, own)
-        mutual = nearest[nearest] == own
-        merged = own.where(~mutual, own.minimum(nearest))
-        parts = 1 + (mutual & (nearest != own))
-        clusters = merged[clusters]
-
-        links, link, joined = torch.unique(
-            merged[first] * count + merged[second], return_inverse=True, return_counts=True
-        )
-        distance = _reduce_by_group(distance, link, len(links), "amax", 0)
-        first, second = links // count, links % count
-        # Merged clusters are within the limit of each other only if all pairs of their parts were.
-        alive = ((joined == parts[first] * parts[second]) & (first != second)).nonzero()[:, 0]
-        first, second, distance = first[alive], second[alive], distance[alive]
-    return clusters
+    """(m, 3) -> (m,) cluster of each point, named by its first member. No two members are beyond `limit`."""
+    return kernels.link_completely(points, kernels.neighbours_within(points, points, limit))
 
 
 def farthest_point_centres(points: Tensor, separation: float, seed: int) -> Tensor:

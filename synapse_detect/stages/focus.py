@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from synapse_detect import kernels
+from synapse_detect.kernels.devices import numbers
 from synapse_detect.stages.cells import most_around
 from synapse_detect.stages.layers import Layers
 from synapse_detect.stages.neuropil import Patches, spread_over
 
 BAND_EDGES_NM = (200, 110, 72, 52, 39, 30, 24, 19)
-SQUARE_PX, MAX_SQUARES = 32, 256
+# The squares cover this share of a layer, within the bounds on their number.
+SQUARE_PX, SAMPLED_SHARE, MIN_SQUARES, MAX_SQUARES = 32, 0.3, 32, 192
 FILTER_SIGMAS_NM, LEAST_SIGMA_PX = (5.0, 7.0, 13.0), 0.54
 # What a layer holds moves the log amplitudes of its shorter waves by this much. Twice that is undone in full.
 NATURAL_CHANGE = 0.12
@@ -30,15 +32,16 @@ def band_powers(layers: Layers, patches: Patches, neuropil: Tensor) -> Tensor:
     pixels, nm_per_px = layers
     side = min(SQUARE_PX, *pixels.shape[1:])
     is_clear = most_around(~patches.is_whole) == 0  # A square reaches into the patches around its own.
-    layer, *places = spread_over(neuropil * (is_clear + 1e-6), min(MAX_SQUARES, neuropil[0].numel()))
+    count = max(MIN_SQUARES, round(SAMPLED_SHARE * pixels[0].numel() / side**2))
+    layer, *places = spread_over(neuropil * (is_clear + 1e-6), min(count, MAX_SQUARES, neuropil[0].numel()))
     top, left = (
         ((at + 0.5) * patches.side_px - side / 2).long().clamp(0, length - side)
         for at, length in zip(places, pixels.shape[1:], strict=True)
     )
-    squares = pixels.unfold(1, side, 1).unfold(2, side, 1)[layer, top, left]
+    squares = layers.squares(layer, top, left, side)
     window, bands, _ = _tables(side, nm_per_px, pixels.device)
-    spectra = torch.fft.rfft2((squares - squares.mean((2, 3), keepdim=True)) * window)
-    power = (spectra.real.square() + spectra.imag.square()).flatten(2).double() @ bands.T
+    spectra = torch.fft.rfft2(squares.sub_(squares.mean((2, 3), keepdim=True)).mul_(window))
+    power = (spectra * spectra.conj()).real.flatten(2).double() @ bands.T
     return (power * (nm_per_px / side) ** 2).clamp(min=1e-12).log().mean(1)
 
 
@@ -46,7 +49,7 @@ def match_spectrum(layers: Layers, patches: Patches, neuropil: Tensor, wanted: S
     """Mix each layer with blurs of itself. The longest waves, which no lens changes, stay as they are."""
     pixels, nm_per_px = layers
     own = band_powers(layers, patches, neuropil)[:, : len(wanted)] / 2
-    target = own.new_tensor(wanted)[: own.shape[1]] / 2
+    target = numbers(own.device, *wanted).double()[: own.shape[1]] / 2
     log_gain = (target - target[0]) - (own - own[:, :1])
     change = log_gain[:, 1:].square().nanmean(1, keepdim=True).sqrt().nan_to_num()
     strength = (change / NATURAL_CHANGE - 1).clamp(0, 1)

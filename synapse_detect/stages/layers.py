@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from synapse_detect import kernels
 from synapse_detect.geometry.coordinates import corner_nm_to_px, px_to_corner_nm
@@ -47,6 +48,14 @@ class Layers(NamedTuple):
         y, x = (points_nm[:, 1:3] / self.nm_per_px).long().T
         _, height, width = self.pixels.shape
         return self.pixels[points_nm[:, 0].long(), y.clamp(0, height - 1), x.clamp(0, width - 1)]
+
+    def squares(self, layer: Tensor, top: Tensor, left: Tensor, side_px: int) -> Tensor:
+        """(...) indices -> (..., side, side) pixels. They are copied by rows, which is far faster."""
+        _, height, width = self.pixels.shape
+        rows = torch.arange(0, side_px * width, width, device=top.device)
+        starts = ((layer * height + top) * width + left)[..., None] + rows
+        runs = self.pixels.flatten().unfold(0, side_px, 1)
+        return F.embedding(starts, runs)
 
     def patches(self, points_nm: Tensor, size_px: int, nm_per_px: float, turns: Tensor) -> Tensor:
         """(m, 3) centres -> (m, size, size). `turns` is (2, 2) or (m, 2, 2), from `turn`."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from synapse_detect import kernels
+from synapse_detect.kernels.devices import numbers, table_on_device
 from synapse_detect.stages.layers import LIMIT
 from synapse_detect.stages.neuropil import Patches
 
@@ -39,16 +40,28 @@ def evened(pixels: Tensor, patches: Patches, neuropil: Tensor) -> Tensor:
 
 def _field(values: Tensor, patches: Patches, weights: Tensor, sigma_nm: float) -> Tensor:
     """A plane, which holds up to the edges, plus the local mean of what it leaves."""
-    y, x = ((torch.arange(side, device=values.device) - (side - 1) / 2) / side for side in values.shape[1:])
-    terms = torch.stack(torch.broadcast_tensors(torch.ones_like(x), y[:, None], x)).double()
+    terms = _plane_terms(values.device, *values.shape[1:])
     weighted = terms * weights[:, None]
     normal = (
         weighted.flatten(2) @ terms.flatten(1).T
-        + terms.new_tensor([0, PRIOR_SLOPE_WEIGHT, PRIOR_SLOPE_WEIGHT]).diag()
+        + numbers(values.device, 0, PRIOR_SLOPE_WEIGHT, PRIOR_SLOPE_WEIGHT).diag()
     )
     fitted = torch.linalg.solve_ex(normal, (weighted * values[:, None]).sum((2, 3))).result
     plane = (fitted[..., None, None] * terms).sum(1).float()
     return plane + patches.around(values - plane, weights, sigma_nm, PRIOR_WEIGHT)
+
+
+@table_on_device
+def _plane_terms(rows: int, columns: int) -> Tensor:
+    y, x = ((torch.arange(side) - (side - 1) / 2) / side for side in (rows, columns))
+    return torch.stack(torch.broadcast_tensors(torch.ones_like(x), y[:, None], x)).double()
+
+
+@table_on_device
+def _sample_shares() -> Tensor:
+    """Steps of the golden ratio fall into no rhythm with the rows."""
+    steps = torch.arange(SAMPLES, dtype=torch.float64)[None]
+    return (steps + (steps * steps * 0.6180339887) % 1) / SAMPLES
 
 
 def quantiles(values: Tensor, shares: tuple[float, ...]) -> list[Tensor]:
@@ -58,9 +71,7 @@ def quantiles(values: Tensor, shares: tuple[float, ...]) -> list[Tensor]:
 def tissue_sample(blank: Tensor, has_blanks: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Indices, each (n, SAMPLES) or broadcasting to it, of pixels spread over each layer's tissue."""
     count, height, width = blank.shape
-    # Steps of the golden ratio fall into no rhythm with the rows.
-    steps = torch.arange(SAMPLES, device=blank.device, dtype=torch.float64)[None]
-    share = (steps + (steps * steps * 0.6180339887) % 1) / SAMPLES
+    share = _sample_shares(blank.device)
     if has_blanks:
         seen = (~blank).flatten(1).cumsum(1, dtype=torch.int32)
         flat = torch.searchsorted(seen, (share * seen[:, -1:]).int(), right=True).clamp(
@@ -88,7 +99,7 @@ def _planes(values: Tensor, y: Tensor, x: Tensor, shape: tuple[int, ...]) -> Ten
     deviation = spread.mean(1).clamp(min=1e-30)
     deviation_slope = (to_slope * spread[:, None]).sum(2)
     # The deviation may halve, no more: the grain of a vessel or a cell body must not become structure.
-    fall = (deviation_slope.abs() * torch.maximum(middle, middle.new_tensor(shape) - middle)).sum(1)
+    fall = (deviation_slope.abs() * torch.maximum(middle, numbers(middle.device, *shape) - middle)).sum(1)
     deviation_slope /= (2 * fall / deviation).clamp(min=1)[:, None]
 
     slopes = torch.stack([mean_slope, deviation_slope], 1)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect import kernels
-from synapse_detect.stages.cells import quantile_where
+from synapse_detect.stages.cells import quantile_where, steps_along
 from synapse_detect.stages.layers import Layers
 
 PATCH_NM, NM_PER_PX = 216.0, 18.0
@@ -42,7 +42,7 @@ class Patches(NamedTuple):
         black, edge, white = kernels.cell_greys(pixels, side).unbind(1)
         side_px = side * nm_per_px / layers.nm_per_px
         y, x = (
-            ((torch.arange(4 * count + 1, device=blank.device) * side_px / 4).long()).clamp(max=length - 1)
+            steps_along(blank.device, 4 * count + 1, side_px / 4, 0, length)
             for count, length in zip(black.shape[1:], blank.shape[1:], strict=True)
         )
         is_whole = F.max_pool2d(blank.index_select(1, y).index_select(2, x).float(), 5, 4) == 0
@@ -57,10 +57,10 @@ class Patches(NamedTuple):
     def neuropil(self) -> Tensor:
         """Weights of 0 to 1: low in cell bodies and wide neurites, and on dirt, myelin and dense synapses."""
         span, whole = self.white - self.black, self.is_whole.float()
-        capped = span.minimum(quantile_where(span, self.is_whole, 0.95))
+        capped = span.minimum(quantile_where(span, self.is_whole, 0.95)[0])
         near = self.around(capped, whole, RICHNESS_SIGMA_NM)
-        is_rich = self.is_whole & (near >= LEAST_RICHNESS * quantile_where(near, self.is_whole, 0.95))
-        share = span / quantile_where(span, is_rich, 0.5).clamp(min=1e-9)
+        is_rich = self.is_whole & (near >= LEAST_RICHNESS * quantile_where(near, self.is_whole, 0.95)[0])
+        share = span / quantile_where(span, is_rich, 0.5)[0].clamp(min=1e-9)
         weights = ((share - LEAST_SPAN) / 0.25).clamp(0, 1) * ((MOST_SPAN - share) / 0.2).clamp(0, 1)
         return (weights * is_rich + 1e-4) * whole + 1e-9
 

@@ -6,10 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from synapse_detect.stages.cells import quantile_where
 from synapse_detect.stages.layers import Layers
+from synapse_detect.stages.lighting import quantiles
 from synapse_detect.stages.neuropil import spread_over
 
-PATCH_PX, NM_PER_PX, MAX_PATCHES, RANKS = 16, 18.0, 128, 32
+PATCH_PX, NM_PER_PX, MAX_PATCHES = 16, 18.0, 128
+RANK_SHARES = [(rank + 0.5) / 32 for rank in range(32)]
+FIRST_PATCHES, CLEARED_BY_ERRORS = 32, 1.0
 # Patches with less than this share of the best ones' contrast lie in cell bodies, and show no membranes.
 LEAST_CONTRAST = 0.65
 # Below this the lines of the training tissue are neither clearly dark nor pale.
@@ -22,11 +26,17 @@ def are_inverted(layers: Layers, is_tissue: Tensor, trained_ridges: float) -> Te
     """(n,) whether lines are clearly pale where those of the training tissue were dark, or the reverse."""
     if abs(trained_ridges) < CLEAR_RIDGES:
         return torch.zeros_like(is_tissue[:, 0, 0])
-    own, error = ridges(layers, is_tissue)
-    return -2 * own * trained_ridges / (error**2 + (NATURAL_SPREAD * trained_ridges) ** 2) > PRIOR_LOG_ODDS
+    # A quick look clears nearly every layer.
+    own, error = ridges(layers, is_tissue, FIRST_PATCHES)
+    is_inverted = own * math.copysign(1, trained_ridges) < CLEARED_BY_ERRORS * error
+    if len(doubtful := is_inverted.nonzero()[:, 0]):
+        own, error = ridges(layers._replace(pixels=layers.pixels[doubtful]), is_tissue[doubtful])
+        log_odds = -2 * own * trained_ridges / (error**2 + (NATURAL_SPREAD * trained_ridges) ** 2)
+        is_inverted[doubtful] = log_odds > PRIOR_LOG_ODDS
+    return is_inverted
 
 
-def ridges(layers: Layers, is_tissue: Tensor) -> tuple[Tensor, Tensor]:
+def ridges(layers: Layers, is_tissue: Tensor, most_patches: int = MAX_PATCHES) -> tuple[Tensor, Tensor]:
     """(n,) how far lines are darker than their sides, and the standard error of that.
 
     It is the third moment of the curvature across lines. It goes by the greys' ranks, so no gamma changes it.
@@ -35,14 +45,18 @@ def ridges(layers: Layers, is_tissue: Tensor) -> tuple[Tensor, Tensor]:
     side = binning * PATCH_PX
     if min(layers.pixels.shape[1:]) < side:
         return layers.pixels.new_zeros(count), layers.pixels.new_full((count,), math.inf)
-    pixels, tissue = (part.unfold(1, side, side).unfold(2, side, side) for part in (layers.pixels, is_tissue))
+    tissue = is_tissue.unfold(1, side, side).unfold(2, side, side)
     is_whole = tissue[..., :: side // 4, :: side // 4].flatten(3).all(3)
-    picks = spread_over(is_whole, min(MAX_PATCHES, is_whole[0].numel()))
-    patches = F.avg_pool2d(pixels[picks].nan_to_num(0, 0, 0), binning)
+    layer, row, column = spread_over(is_whole, min(most_patches, is_whole[0].numel()))
+    patches = F.avg_pool2d(
+        layers.squares(layer, row * side, column * side, side).nan_to_num_(0, 0, 0), binning
+    )
     contrast = (patches - patches.mean((2, 3), keepdim=True)).abs().mean((2, 3))
-    is_rich = contrast >= LEAST_CONTRAST * contrast.quantile(0.95, 1, keepdim=True)
-    greys = patches[..., 1::4, 1::4].where(is_rich[..., None, None], torch.nan).flatten(1)
-    levels = greys.nanquantile(torch.linspace(0, 1, RANKS, device=greys.device), 1).T.contiguous()
+    is_rich = contrast >= LEAST_CONTRAST * quantiles(contrast, (0.95,))[0][:, None]
+    greys = patches[..., 1::4, 1::4].flatten(2)
+    levels = (
+        quantile_where(greys, is_rich[..., None].expand_as(greys), *RANK_SHARES).flatten(1).T.contiguous()
+    )
     x = torch.searchsorted(levels, patches.flatten(1)).view_as(patches).float()
     for axis in (2, 3) * 3:  # A binomial blur.
         x = x.narrow(axis, 1, x.shape[axis] - 1) + x.narrow(axis, 0, x.shape[axis] - 1)

@@ -11,9 +11,9 @@ from synapse_detect.stages.clefts import (
     ALONG_NM,
     HALF_ROWS,
     MIDDLE,
-    SIDE_PX,
     Ridges,
     at_along,
+    blur_along,
     gaussian,
     reach_nm,
     span,
@@ -64,15 +64,16 @@ class Ribbons(NamedTuple):
 
 def trace(ridges: Ridges, tracing: Tracing) -> Ribbons:
     """The fields of `tracing` may be tensors, and the result has their gradient."""
-    darkness = ridges.darkness[:, 0]
-    across_nm, along_nm = (
-        span(2 * HALF_ROWS + 1, ACROSS_NM, darkness.device),
-        span(SIDE_PX, ALONG_NM, darkness.device),
-    )
-    near = gaussian(along_nm, PEAK_SIGMA_NM)[MIDDLE, :, None]
+    darkness, device, height = ridges.darkness[:, 0], ridges.darkness.device, 2 * HALF_ROWS + 1
+    across_nm = span(device, height, ACROSS_NM)
+    near = blur_along(device, PEAK_SIGMA_NM)[MIDDLE, :, None]
 
     def blurred(sigma_across_nm: float, sigma_along_nm: float, rows: int | slice = slice(None)) -> Tensor:
-        return gaussian(across_nm, sigma_across_nm)[rows] @ darkness @ gaussian(along_nm, sigma_along_nm).T
+        return (
+            gaussian(device, height, ACROSS_NM, sigma_across_nm)[rows]
+            @ darkness
+            @ blur_along(device, sigma_along_nm).T
+        )
 
     fine = blurred(*SIDE_BLUR_NM)
     peak = fine[:, HALF_ROWS - 1 : HALF_ROWS + 2].amax(1) @ near
@@ -91,7 +92,7 @@ def trace(ridges: Ridges, tracing: Tracing) -> Ribbons:
     reaches_nm = (reach_nm(outwards, ALONG_NM, END_SOFTNESS_NM) + tracing.end_margin_nm).clamp(
         min=ALONG_NM / 2
     )
-    smoothing = gaussian(along_nm, MIDLINE_BLUR_NM).T
+    smoothing = blur_along(device, MIDLINE_BLUR_NM).T
     return Ribbons(
         (ridges.across_nm[:, 0] + (below_nm - above_nm) / 2) @ smoothing,
         ((above_nm + below_nm) / 2).clamp(min=ACROSS_NM / 2) @ smoothing,

@@ -1,5 +1,6 @@
 """Turn the steps in brightness between camera tiles into gentle slopes, which the lighting then follows."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -24,7 +25,7 @@ def without_seams(standardised: Layers, blank: Tensor | None) -> Tensor:
             break
         steps = _steps(layers, None if blank is None else turned(blank), stretch_px)
         # Each layer has a sum of its own, so that the others in its batch cannot change its rounding.
-        for number in steps.flatten(1).any(1).nonzero()[:, 0].tolist():
+        for number in np.flatnonzero(steps.flatten(1).any(1).cpu()).tolist():
             columns = steps[number].any(0).nonzero()[:, 0]
             away_px = torch.arange(layers.shape[2], device=pixels.device) - (columns[:, None] + 1)
             slopes = away_px.clamp(-1, 1) / 2 * torch.exp(-away_px.abs() * (nm_per_px / SLOPE_NM))

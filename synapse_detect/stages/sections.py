@@ -70,7 +70,7 @@ def _fit(first: Tensor, second: Tensor, nm_per_px: float) -> Fit:
     if not len(first):
         nothing = first.real.new_zeros(0, 2)
         return Fit(nothing[:, 0], nothing[:, 0] > 0, nothing)
-    own, other = (torch.fft.irfft2(part.abs().square())[:, 0, 0] for part in (first, second))
+    own, other = map(_energy, (first, second))
     maps = torch.fft.irfft2(first * second.conj()) / (own * other).sqrt().clamp(min=1e-9)[:, None, None]
     axes = (torch.fft.fftfreq(side, 1 / side, device=maps.device) for side in maps.shape[1:])
     shifts_px = torch.cartesian_prod(*axes)
@@ -80,6 +80,12 @@ def _fit(first: Tensor, second: Tensor, nm_per_px: float) -> Fit:
     is_clear = best > JUMP_DEVIATIONS * maps.square().mean(1).sqrt()
     has_jumped = is_clear & (best > JUMP_GAIN * staying)
     return Fit(best, is_clear, shifts_px[at] * has_jumped[:, None])
+
+
+def _energy(spectra: Tensor) -> Tensor:
+    """(n,) the summed squares of the pixels, by Parseval's theorem. The inner columns stand for two."""
+    columns = torch.view_as_real(spectra).square().sum(1).sum(2)
+    return (columns.sum(1) + columns[:, 1:-1].sum(1)) / (spectra.shape[1] * 2 * (spectra.shape[2] - 1))
 
 
 def _replacements(spectra: Tensor, tissue: Layers, spacing_nm: float) -> list[tuple[int, int]]:

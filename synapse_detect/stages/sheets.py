@@ -8,14 +8,12 @@ from torch import Tensor
 from synapse_detect.stages.clefts import (
     ALONG_NM,
     MIDDLE,
-    SIDE_PX,
     Clefts,
     Ridges,
     at_along,
+    blur_along,
     darker_sides,
-    gaussian,
     reach_nm,
-    span,
 )
 
 CORE_SIGMA_NM = 60.0
@@ -38,8 +36,7 @@ class Sheets(NamedTuple):
 
 def core_profiles(ridges: Ridges) -> Tensor:
     """(m, rows) the darkness across each centre, from the paler side to the darker."""
-    along_nm = span(SIDE_PX, ALONG_NM, ridges.darkness.device)
-    cores = (ridges.darkness @ gaussian(along_nm, CORE_SIGMA_NM)[MIDDLE]).mean(1)
+    cores = (ridges.darkness @ blur_along(ridges.darkness.device, CORE_SIGMA_NM)[MIDDLE]).mean(1)
     return cores.where(darker_sides(ridges)[:, None] > 0, cores.flip(1))
 
 

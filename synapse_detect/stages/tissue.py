@@ -34,8 +34,8 @@ def find_tissue(layers: Layers, settings: TissueSettings, blank_run_nm: float) -
     """Layers at the working scale -> boolean layers that are true on tissue."""
     pixels, blank = without_blanks(layers, blank_run_nm)
     # Stuck and missing pixels can lie thousands of deviations away.
-    low, high = quantile_where(pixels[:, ::16, ::16], ~blank[:, ::16, ::16], pixels.new_tensor([0.02, 0.98]))
-    cells = Cells.of(Layers(pixels.clamp(4 * low - 3 * high, 4 * high - 3 * low), layers.nm_per_px))
+    low, high = quantile_where(pixels[:, ::16, ::16], ~blank[:, ::16, ::16], 0.02, 0.98)
+    cells = Cells.of(Layers(pixels, layers.nm_per_px), 4 * low - 3 * high, 4 * high - 3 * low)
     if min(cells.grey.shape[1:]) < 3 or not (settings.empty or settings.graphics):
         return Layers(~blank, layers.nm_per_px)
     is_blank, cell_nm = at_cells(blank, cells), cells.side_px * layers.nm_per_px
@@ -43,8 +43,9 @@ def find_tissue(layers: Layers, settings: TissueSettings, blank_run_nm: float) -
         torch.zeros_like(is_blank),
         graphics.extremes(pixels, blank) if settings.graphics else [],
     )
+    middles = at_cells(pixels, cells)
     for extreme in extremes:
-        is_solid |= at_cells(pixels, cells) == extreme.grey
+        is_solid |= middles == extreme.grey
     is_solid = mean_around(is_solid & ~is_blank) > 0.5
     is_empty, deviation = _empty_cells(cells, is_valid=most_around(is_blank | is_solid) == 0)
     # What the user excluded is missing, and cuts off nothing: a small rest is then meant.
@@ -69,13 +70,13 @@ def _empty_cells(cells: Cells, is_valid: Tensor) -> tuple[Tensor, Tensor]:
     is_dense = most_around(unbroken >= DENSE_CONTRAST**2 * unbroken.amax((1, 2), keepdim=True)) > 0
     is_dense = enlarged(is_dense, CELLS_PER_FIELD, is_valid.shape) & is_valid
 
-    def usual(values: Tensor, share: float | Tensor = 0.5) -> Tensor:
-        return quantile_where(values[:, ::3, ::3], is_dense[:, ::3, ::3], share)
+    def usual(values: Tensor, *shares: float) -> Tensor:
+        return quantile_where(values[:, ::3, ::3], is_dense[:, ::3, ::3], *shares)
 
-    low, median, high = usual(cells.grey, fields.new_tensor([0.25, 0.5, 0.75]))
-    deviation = (((high - low) / QUARTILES_PER_DEVIATION) ** 2 + usual(cells.variance)).sqrt()
+    low, median, high = usual(cells.grey, 0.25, 0.5, 0.75)
+    deviation = (((high - low) / QUARTILES_PER_DEVIATION) ** 2 + usual(cells.variance, 0.5)[0]).sqrt()
     grey, energy = (mean_around(cells.grey) - median) / deviation, mean_around(cells.energy)
-    usual_energy = usual(energy).clamp(min=0)
+    usual_energy = usual(energy, 0.5)[0].clamp(min=0)
     is_empty = (energy < EMPTY_CONTRAST**2 * usual_energy) & (grey.abs() > EMPTY_GREY)
     is_empty |= (energy < FOLD_CONTRAST**2 * usual_energy) & (grey < FOLD_GREY) | (grey < BLACK_GREY)
     is_coherent = fields > COHERENT * pooled(cells.variance * is_valid, CELLS_PER_FIELD)

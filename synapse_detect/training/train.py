@@ -49,7 +49,8 @@ def prepare(
             f"too few marks: {count} synapses are marked; mark at least {MIN_MARKS}, better 20 or more"
         )
     backbone = load_backbone(settings, stages, weights, device)
-    return read_training_set(images, marks, settings, stages, backbone, device, progress)
+    data = read_training_set(images, marks, settings, stages, backbone, device, progress)
+    return replace(data, backbone=backbone and backbone.with_slim(data.scene, data.keypoints))
 
 
 def check_k(k: int, model: Model) -> None:

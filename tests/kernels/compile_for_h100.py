@@ -29,6 +29,9 @@ def call_each_body(count, height, width, small):
         cuda.shrink(layers.to(dtype), small)
     cuda.constant_runs(layers, height)
     cuda.standardise(layers, torch.zeros(count, 2, 3), small)
+    cuda.relight(layers, torch.zeros(count, 2, height, width), small, small)
+    cuda.cell_moments(layers, count)
+    cuda.cell_greys(layers, count)
     cuda.blur(layers, small)
     for rational in (False, True):
         cuda.diffuse(layers, 1, small, 0.2, rational)

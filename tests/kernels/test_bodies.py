@@ -157,12 +157,19 @@ def test_sample_cubes(both, shape, depth, count, cube_shape, seed):
 @given(shapes, st.integers(1, 5), seeds)
 @example(LARGE, 12, 1)
 @pytest.mark.parametrize("name", ["cell_moments", "cell_greys"])
-def test_cell_statistics_on_the_cpu(name, shape, side_px, seed):
-    arguments = noise(shape, seed), min(side_px, *shape[1:])
-    assert_close(getattr(cpu, name)(*arguments), getattr(plain, name)(*arguments), atol=1e-4, rtol=1e-4)
+def test_cell_statistics(both, name, shape, side_px, seed):
+    assert_close(*both(name, noise(shape, seed), min(side_px, *shape[1:])), atol=1e-4, rtol=1e-4)
 
 
 @given(shapes, st.floats(1, 9), seeds)
-def test_relight_on_the_cpu(shape, cell_px, seed):
+@example(LARGE, 40, 0)
+def test_relight(both, shape, cell_px, seed):
     arguments = noise(shape, seed), noise((shape[0], 2, 3, 4), seed).abs() + 0.5, cell_px, 2.0
-    assert_close(cpu.relight(*arguments), plain.relight(*arguments), atol=1e-4, rtol=1e-4)
+    assert_close(*both("relight", *arguments), atol=1e-4, rtol=1e-4)
+
+
+@given(st.integers(1, 200), st.floats(0.05, 1.5), seeds)
+def test_link_completely_on_the_cpu(count, limit, seed):
+    points = torch.column_stack([torch.arange(count) % 2, noise((count, 2), seed)])
+    pairs = plain.neighbours_within(points, points, limit)
+    assert_close(cpu.link_completely(points, pairs), plain.link_completely(points, pairs))

@@ -1,4 +1,4 @@
-"""The CUDA path of training and detection, on the pretend GPU of `conftest.py`."""
+"""The CUDA path of training and detection, on the pretend GPU."""
 
 import threading
 
@@ -79,7 +79,7 @@ def test_pixels_go_up_once_little_comes_back_and_small_layers_share_their_waits(
     on_gpu, layer, waits = detector.to("cuda"), synthetic_tissue(1, 256, 256)[0], []
     on_gpu.detect(layer, **SCALE)
     for stack in (layer, layer.repeat(8, 0)):
-        gpu.counts.clear()
+        gpu.start_counting()
         on_gpu.detect(stack, **SCALE)
         waits.append(gpu.counts["waits"])
     assert stack.nbytes <= gpu.counts["bytes_up"] < 1.01 * stack.nbytes
@@ -92,7 +92,7 @@ def test_an_area_adds_no_wait(detector, gpu):
     left = np.broadcast_to(np.arange(256) < 60, (256, 256))
     on_gpu.detect(stack[:1], **SCALE)
     for layers, area in (4, {}), (4, {"within": left}), (1, {"exclude": left}), (4, {"exclude": left}):
-        gpu.counts.clear()
+        gpu.start_counting()
         on_gpu.detect(stack[:layers], **SCALE, **area)
         waits.append(gpu.counts["waits"])
     assert waits[0] == waits[1] and waits[2] == waits[3]

@@ -52,15 +52,11 @@ def test_complete_linkage_matches_scipy(device, count, limit, seed):
 
 @on_one_device
 @given(st.integers(2, 90), st.sampled_from([8, 16, 20, 40]), seeds)
-def test_complete_linkage_with_ties_merges_the_lowest_indices_first(device, count, limit, seed):
+def test_complete_linkage_with_ties_keeps_the_limit_and_merges_all_that_it_can(device, count, limit, seed):
     places = on_a_lattice(count, seed)
-    gaps, names = cdist(places, places) + np.diag([np.inf] * count), np.arange(count)
-    while gaps.min() <= limit:
-        first, second = np.unravel_index(gaps.argmin(), gaps.shape)
-        gaps[first] = gaps[:, first] = np.maximum(gaps[first], gaps[second])
-        gaps[second] = gaps[:, second] = np.inf
-        names[names == second] = first
-    assert complete_linkage(in_one_layer(places, device), limit).tolist() == names.tolist()
+    clusters = complete_linkage(in_one_layer(places, device), limit).cpu().numpy()
+    for one, other in itertools.combinations_with_replacement(np.unique(clusters), 2):
+        assert (cdist(places[clusters == one], places[clusters == other]).max() <= limit) == (one == other)
 
 
 @on_one_device

@@ -78,7 +78,7 @@ def resnet():
 
 def trunk_of(resnet, device, **changes):
     weights = {name: part.to(device) for name, part in fold_resnet18(resnet.state_dict()).items()}
-    return Trunk(FeatureSettings(nm_per_px=NM_PER_PX, pooling_px=5, trim=False, **changes)).freeze(weights)
+    return Trunk.of(FeatureSettings(nm_per_px=NM_PER_PX, pooling_px=5, trim=False, **changes), weights)
 
 
 def relative_error(result, expected):
