@@ -1,10 +1,8 @@
 """Accuracy by the protocol: train on one half, detect in the other, both ways, for several seeds.
 
-SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.accuracy [GROUP...] [--seeds N]
+SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.accuracy [PART...] [--seeds N]
 """
 
-import argparse
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,8 +10,10 @@ import torch
 
 from benchmarks.peers.forest import Forest
 from benchmarks.peers.unet import UNet
-from benchmarks.reference import independent_score, markdown_table, reference_folder
+from benchmarks.reference import independent_score, reference_folder
+from benchmarks.tables import parser_for, publish
 from synapse_detect import Detector, Settings, open_images, read_marks, score_detections
+from synapse_detect.config import PRESETS
 from synapse_detect.detection.scenes import read_scene
 from synapse_detect.geometry.blocks import Block, grid
 from synapse_detect.geometry.coordinates import px_to_corner_nm
@@ -36,14 +36,21 @@ class Trial:
         self.weight = len(pd.read_csv(self.truth))
         self.random = np.random.default_rng(seed)
 
+    @classmethod
+    def all(cls, names, seeds, *more):
+        return (
+            cls(name, *halves, seed, *more)
+            for name in names
+            for seed in range(seeds)
+            for halves in ("ab", "ba")
+        )
+
     def fit(self, settings, marks=None):
         marks = self.train_marks if marks is None else marks
         return Detector.fit(self.train_images, marks, settings.changed({"seed": self.seed}))
 
     def trained(self, preset, keep):
         """Kept in a folder, and taken from there the next time."""
-        if keep is None:
-            return self.fit(Settings.preset(preset))
         path = keep / f"{self.label}-{preset}.safetensors"
         if not path.exists():
             self.fit(Settings.preset(preset)).save(path)
@@ -62,21 +69,20 @@ class Trial:
         return self.judge(detector.detect(self.images, 0), detector.threshold)
 
     def unet(self, keep):
-        kept = keep / f"{self.label}.pt" if keep else None
-        if kept and kept.exists():
+        kept = keep / f"{self.label}.pt"
+        if kept.exists():
             return UNet(choose_device(), torch.load(kept))
         marks = read_marks(self.train_marks, self.train_images)
         peer = UNet(choose_device()).fit(self.train_images, marks, self.seed)
-        if kept:
-            torch.save(peer.network.state_dict(), kept)
+        torch.save(peer.network.state_dict(), kept)
         return peer
 
     def records(self, rows):
-        """Named rows of figures -> what `summarise` takes."""
+        """Named rows of figures, each with its table if that is another -> what `summarise` takes."""
         place = {"set": self.name, "seed": self.seed, "marks": self.weight}
         return [
-            place | {"row": row, "figure": key, "value": figures[key]}
-            for row, figures in rows
+            place | {"row": row, "figure": key, "value": figures[key], "table": next(iter(table), None)}
+            for row, figures, *table in rows
             for key in figures
         ]
 
@@ -90,13 +96,13 @@ class Trial:
 
 def default(trial, options):
     detector = trial.trained("default", options.keep)
-    yield "default", trial.run(detector) | {"reach": reach(trial, detector)}
+    yield "Default", (figures := trial.run(detector))
+    yield f"Count in half {trial.truth.stem}", {"": figures["count"]}, "details"
+    yield "Marks with a candidate within 100 nm", {"": reach(trial, detector)}, "details"
     if trial.name == "vnc":
         whole = score_detections(trial.masks, detector.detect(trial.images), trial.images, in_3d=True)
-        yield (
-            "default, whole synapses",
-            {"F1": whole["f1"], "count ratio": whole["detected_synapses"] / whole["true_synapses"]},
-        )
+        yield "Linked synapses: F1", {"": whole["f1"]}, "details"
+        yield "Linked synapses: count", {"": whole["detected_synapses"] / whole["true_synapses"]}, "details"
 
 
 def reach(trial, detector):
@@ -106,7 +112,7 @@ def reach(trial, detector):
         [rows], [columns] = grid(trial.images[number], detector.settings.blocks)
         model = detector.model
         scene = read_scene(
-            trial.images, Block(number, z, rows, columns), model.settings, model.stages, model.device
+            trial.images, [Block(number, z, rows, columns)], model.settings, model.stages, model.device
         )
         candidates_nm = detector.model.funnel(scene).candidates[:, 1:].cpu().numpy()
         marks_nm = px_to_corner_nm(marks[["y", "x"]].to_numpy(), trial.size_nm)
@@ -115,23 +121,25 @@ def reach(trial, detector):
 
 
 def fast(trial, options):
-    yield "--preset fast", trial.run(trial.trained("fast", options.keep))
+    yield "`--preset fast`", trial.run(trial.trained("fast", options.keep))
 
 
 def shortcuts(trial, options):
     """Without the estimates, and without any of the cheaper ways to a vector."""
     for name, changes in {
-        "the less likely candidates dropped": {"first_pass": {"passed": 2}},
-        "the less likely candidates described too": {"first_pass": {"described": 6}},
+        "Default": {},
+        "The full network in place of the slim one": {"features": {"slim": False}},
+        "The less likely candidates dropped": {"first_pass": {"passed": 2}},
+        "The less likely candidates described too": {"first_pass": {"described": 6}},
+        "No shortcut: `--preset accurate`": PRESETS["accurate"],
     }.items():
-        yield name, trial.run(trial.fit(Settings(threshold=0.47).changed(changes)))
-    yield "--preset accurate", trial.run(trial.fit(Settings.preset("accurate").changed({"threshold": 0.47})))
+        yield name, {"AP": trial.run(trial.fit(Settings(threshold=0.47).changed(changes)))["AP"]}
 
 
 def variants(trial, options):
-    yield "--preset classic", trial.run(trial.fit(Settings.preset("classic")))
+    yield "`--preset classic`", trial.run(trial.fit(Settings.preset("classic")))
     for kind in ("learned", "disk"):
-        yield f"--features {kind}", trial.run(trial.fit(Settings().changed({"features": {"kind": kind}})))
+        yield f"`--features {kind}`", trial.run(trial.fit(Settings().changed({"features": {"kind": kind}})))
 
 
 def careless_marks(trial, options):
@@ -141,9 +149,9 @@ def careless_marks(trial, options):
     angle = trial.random.uniform(0, 2 * np.pi, len(marks))
     y, x = marks["y"] + move_px * np.sin(angle), marks["x"] + move_px * np.cos(angle)
     for name, changed in {
-        "half of the marks deleted": marks.sample(frac=0.5, random_state=trial.seed),
-        "only 20 marks": marks.sample(20, random_state=trial.seed),
-        "clicks moved by up to 50 nm": marks.assign(y=y.clip(0, height - 1), x=x.clip(0, width - 1)),
+        "Half of the marks deleted": marks.sample(frac=0.5, random_state=trial.seed),
+        "Only 20 marks": marks.sample(20, random_state=trial.seed),
+        "Clicks moved by up to 50 nm": marks.assign(y=y.clip(0, height - 1), x=x.clip(0, width - 1)),
     }.items():
         yield name, trial.run(trial.fit(Settings(), changed))
 
@@ -164,9 +172,10 @@ def unet(trial, options):
 
 def forest(trial, options):
     peer = Forest().fit(trial.train_images, read_marks(trial.train_marks, trial.train_images), trial.seed)
-    yield "random forest", trial.judge(trial.peer_table(peer.detect))
+    yield "Random forest", trial.judge(trial.peer_table(peer.detect))
 
 
+TABLES = {"shortcuts": "shortcuts", "careless_marks": "careless"}
 GROUPS = {
     group.__name__: group for group in (default, fast, shortcuts, variants, careless_marks, unet, forest)
 }
@@ -183,27 +192,24 @@ def summarise(records):
         (figure, name) for name in table["set"].unique() for _, figure, other in cells.index if other == name
     )
     return [
-        {"": row} | {f"{name} {figure}": cells.get((row, figure, name), "") for figure, name in columns}
+        {"": row}
+        | {f"{name} {figure}".strip(): cells.get((row, figure, name), "") for figure, name in columns}
+        | {"Seeds": table["seed"].nunique()}
         for row in table["row"].unique()
     ]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default"
-    )
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--keep", type=Path, help="a folder in which trained models are kept and reused")
-    options = parser.parse_args()
-    for group in options.groups or GROUPS:
-        records = []
-        for name in SETS:
-            for seed in range(options.seeds):
-                for halves in ("ab", "ba"):
-                    trial = Trial(name, *halves, seed)
-                    records += trial.records(GROUPS[group](trial, options))
-        print(markdown_table(summarise(records)), end="\n\n", flush=True)
+    options = parser_for(__doc__, GROUPS, seeds=3).parse_args()
+    for group in options.parts or GROUPS:
+        records = [
+            record
+            for trial in Trial.all(SETS, options.seeds)
+            for record in trial.records(GROUPS[group](trial, options))
+        ]
+        for table in dict.fromkeys(record["table"] for record in records):
+            rows = summarise([record for record in records if record["table"] == table])
+            publish(table or TABLES.get(group, "accuracy"), rows, options, adds=True)
 
 
 if __name__ == "__main__":

@@ -3,16 +3,13 @@
 SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.audits [PART...] [--audits N] [--keep FOLDER]
 """
 
-import argparse
 import tempfile
-import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import accuracy, conditions, volumes
-from benchmarks.reference import markdown_table
+from benchmarks.tables import parser_for, publish
 from synapse_detect import Audit, ImageOptions, detect_to_folder, open_images
 from synapse_detect.study.audit import DEFAULT_SIZE, SIZE_PER_GROUP
 from synapse_detect.study.estimates import Study
@@ -131,18 +128,12 @@ PARTS = {"coverage": coverage, "groups": groups}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+    parser = parser_for(__doc__, PARTS)
     parser.add_argument("--audits", type=int, default=400)
-    parser.add_argument("--sets", nargs="+", choices=OTHER, default=OTHER)
-    parser.add_argument("--keep", type=Path, help="a folder in which trained models are kept and reused")
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", "light and dark")
-    with tempfile.TemporaryDirectory() as scratch:
-        options.keep = options.keep or Path(scratch)
-        for part in map(PARTS.get, options.parts or PARTS):
-            table = pd.DataFrame(row for name in options.sets for row in part(name, options)).round(3)
-            print(part.__doc__, markdown_table(table.to_dict("records")), "", sep="\n\n", flush=True)
+    for part in options.parts or PARTS:
+        table = pd.DataFrame(row for name in OTHER for row in PARTS[part](name, options)).round(2)
+        publish(f"audits-{part}", table.to_dict("records"), options)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.formats [PART...] [--keep FOLDER]
 """
 
-import argparse
 import functools
 import math
 import shutil
@@ -13,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.reference import markdown_table, reference_folder
+from benchmarks.reference import reference_folder
 from benchmarks.speed import seconds
+from benchmarks.tables import parser_for, publish
 from benchmarks.workloads import COMMAND, measure
 from synapse_detect import Detector, Settings, open_images, read_marks
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
@@ -109,16 +109,10 @@ PARTS = {part.__name__: part for part in (chunks, readers, exports)}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument(
-        "--keep", type=Path, help="a folder in which trained models are kept for the next run"
-    )
-    options = parser.parse_args()
+    options = parser_for(__doc__, PARTS).parse_args()
     for part in options.parts or PARTS:
         with tempfile.TemporaryDirectory() as folder:
-            rows = list(PARTS[part](Path(folder), options.keep or Path(folder)))
-        print(PARTS[part].__doc__, markdown_table(rows), "", sep="\n\n", flush=True)
+            publish(part, list(PARTS[part](Path(folder), options.keep)), options)
 
 
 if __name__ == "__main__":

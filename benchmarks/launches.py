@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from benchmarks.pretend_gpu import placed, pretend_gpu
-from benchmarks.reference import markdown_table, reference_folder
+from benchmarks.reference import reference_folder
+from benchmarks.tables import parser_for, publish
 from synapse_detect import Detector, ImageOptions, open_images
 from synapse_detect.detection import tiles
 from synapse_detect.kernels import cpu, cuda
@@ -65,18 +66,20 @@ def largest_tile(detector):
 
 
 def main():
+    options = parser_for(__doc__).parse_args()
     training = [reference_folder() / "data/vnc" / name for name in ("a", "a.csv")]
     with counting_gpu() as gpu:
         gpu.start_counting()
         detector = Detector.fit(*training, device="cuda")
         rows = [{"Work": "Training on vnc", "Launches": gpu.counts["launches"], "Waits": gpu.counts["waits"]}]
         images, tile = largest_tile(detector)
+        tiles.score_tile(detector.model, images, tile)  # Some tables go up only once.
         gpu.start_counting()
         tiles.score_tile(detector.model, images, tile)
     size = sum(block.core_pixels for block in tile) / 1e6
     counts = {name: gpu.counts[name.lower()] for name in ("Launches", "Waits")}
     cells = {name: f"{count} ({count / size:.2f} per Mpx)" for name, count in counts.items()}
-    print(markdown_table([*rows, {"Work": f"A tile of {size:.0f} Mpx"} | cells]))
+    publish("launches", [*rows, {"Work": f"A tile of {size:.0f} Mpx"} | cells], options)
 
 
 if __name__ == "__main__":

@@ -7,14 +7,14 @@ A half is mirrored over and over, with its marks. That measures cost, not accura
 
 import itertools
 import re
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.reference import markdown_table, reference_folder
+from benchmarks.reference import reference_folder
+from benchmarks.tables import parser_for, publish
 from benchmarks.workloads import COMMAND, measure, write_texture
 from synapse_detect import open_images, read_marks
 
@@ -42,5 +42,8 @@ def train(name, folder):
 
 
 if __name__ == "__main__":
+    parsed = parser_for(__doc__, COPIES).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        print(markdown_table([train(name, Path(scratch)) for name in sys.argv[1:] or COPIES]))
+        publish(
+            "many-marks", [train(name, Path(scratch)) for name in parsed.parts or COPIES], parsed, adds=True
+        )

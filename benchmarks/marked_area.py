@@ -3,13 +3,13 @@
 SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.marked_area [--seeds N] [--whole]
 """
 
-import argparse
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.accuracy import SETS, Trial, summarise
-from benchmarks.reference import independent_score, markdown_table
+from benchmarks.reference import independent_score
+from benchmarks.tables import parser_for, publish
 from synapse_detect import Detector, ImageOptions, MarkOptions, Settings, open_images, read_marks
 from synapse_detect.io.marks.marked_area import area_um2
 
@@ -59,8 +59,7 @@ def compare(trial, with_whole):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser = parser_for(__doc__, seeds=3)
     parser.add_argument("--whole", action="store_true", help="also take the whole mosaic for marked")
     options = parser.parse_args()
     records = [
@@ -70,7 +69,7 @@ def main():
         for row, figures in compare(Trial(name, "a", "b", seed), options.whole)
         for figure, value in figures.items()
     ]
-    print(markdown_table(summarise(records)))
+    publish("marked-corner", summarise(records), options)
 
 
 if __name__ == "__main__":

@@ -3,9 +3,7 @@
 SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.measuring [PART...] [--seeds N] [--keep FOLDER]
 """
 
-import argparse
 import tempfile
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,8 +15,8 @@ from scipy import ndimage
 from scipy.stats import spearmanr
 
 from benchmarks import accuracy, conditions, volumes
-from benchmarks.reference import markdown_table
 from benchmarks.speed import race
+from benchmarks.tables import parser_for, publish
 from synapse_detect import ImageOptions, detect_to_folder, open_images, read_marks
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.geometry.neighbours import row_pairs
@@ -211,23 +209,15 @@ def records(part, figures, name, seed, keep):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--sets", nargs="+", choices=ALL_SETS, default=ALL_SETS)
-    parser.add_argument("--keep", type=Path, help="a folder in which trained models are kept and reused")
-    options = parser.parse_args()
-    warnings.filterwarnings("ignore", "light and dark")
-    with tempfile.TemporaryDirectory() as scratch:
-        for part, figures, names in map(PARTS.get, options.parts or PARTS):
-            found = [
-                record
-                for name in names
-                for seed in range(options.seeds * (name in options.sets))
-                for record in records(part, figures, name, seed, options.keep or Path(scratch))
-            ]
-            if found:
-                print(part.__doc__, markdown_table(accuracy.summarise(found)), "", sep="\n\n", flush=True)
+    options = parser_for(__doc__, PARTS, seeds=3).parse_args()
+    for part, figures, names in map(PARTS.get, options.parts or PARTS):
+        found = [
+            record
+            for name in names
+            for seed in range(options.seeds)
+            for record in records(part, figures, name, seed, options.keep)
+        ]
+        publish(f"measuring-{part.__name__}", accuracy.summarise(found), options)
 
 
 if __name__ == "__main__":

@@ -31,9 +31,3 @@ def independent_score_3d(marks_path, synapses, pixel_size_nm, section_thickness_
     scorer, voxel_nm = _scorer("score3d.py"), (section_thickness_nm, pixel_size_nm, pixel_size_nm)
     rows = [((row.z, row.y, row.x), row.score) for row in synapses.itertuples()]
     return scorer["score"](*scorer["read_marks"](marks_path), rows, voxel_nm)
-
-
-def markdown_table(rows):
-    """Dictionaries with the same keys -> a table."""
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

@@ -6,7 +6,6 @@ The reviewer starts from a few marks drawn at random, which leaves their layers 
 detection that lies within the matching radius of a true mark, rejects any other, and retrains at intervals.
 """
 
-import argparse
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ import pandas as pd
 import torch
 
 from benchmarks.reference import reference_folder
+from benchmarks.tables import parser_for, publish
 from synapse_detect import Detector, Place, Review, Settings, open_images, read_marks
 from synapse_detect.io.images import Image
 from synapse_detect.review.places import by_name, by_number, nearest
@@ -26,11 +26,11 @@ FULLY_MARKED = -1  # In place of a number of decisions.
 
 Order = Callable[[Review, np.random.Generator], pd.DataFrame]
 ORDERS: dict[str, Order] = {
-    "ours": lambda review, _: review.queue(),
+    "Ours": lambda review, _: review.queue(),
     # The same detections and near misses, so that only the order differs.
-    "shuffled-queue": lambda review, random: review.queue().sample(frac=1, random_state=random),
+    "Our queue, shuffled": lambda review, random: review.queue().sample(frac=1, random_state=random),
     # Whatever the first pass lets through, at any score.
-    "random": lambda review, random: review.detections.query("status == 'unreviewed'").sample(
+    "Random candidates": lambda review, random: review.detections.query("status == 'unreviewed'").sample(
         frac=1, random_state=random
     ),
 }
@@ -64,9 +64,7 @@ def proofread(review: Review, truth: pd.DataFrame, order: Order, seed: int) -> I
         yield review.detector
 
 
-def run(
-    folder: Path, reviewed: str, tested: str, seed: int, orders: list[str]
-) -> Iterator[tuple[str, int, float, int]]:
+def run(folder: Path, reviewed: str, tested: str, seed: int) -> Iterator[tuple[str, int, float, int]]:
     """The order, the number of decisions, the AP and the number of test marks."""
     images, test_images = open_images(folder / reviewed), open_images(folder / tested)
     marks = read_marks(folder / f"{reviewed}.csv", images)
@@ -80,7 +78,7 @@ def run(
     first_marks = by_name(images, marks.points.sample(FIRST_MARKS, random_state=seed))
     first_model = Detector.fit(images, first_marks, settings)
     at_first = judge(first_model)
-    for name in orders:
+    for name in ORDERS:
         yield name, FULLY_MARKED, *fully_marked
         yield name, 0, *at_first
         with tempfile.TemporaryDirectory() as scratch:
@@ -90,31 +88,29 @@ def run(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--seeds", type=int, default=3, help="How many, counted from 0")
-    parser.add_argument("--sets", nargs="+", default=["vnc", "epfl"])
-    parser.add_argument("--orders", nargs="+", choices=ORDERS, default=list(ORDERS))
-    arguments = parser.parse_args()
-    data = reference_folder() / "data"
-    steps = [*range(0, DECISIONS_PER_TRAINING * TRAININGS + 1, DECISIONS_PER_TRAINING), FULLY_MARKED]
-    print(
-        f"AP on the other half: both directions weighted by marks; mean (range) of {arguments.seeds} seeds.\n"
-    )
-    print("| Set | Order |", " | ".join(f"{step} decisions" for step in steps[:-1]), "| Fully marked |")
-    print("|---" * (len(steps) + 2) + "|")
-    for name in arguments.sets:
+    arguments, data, published = parser_for(__doc__, seeds=3).parse_args(), reference_folder() / "data", []
+    steps = {
+        step: f"{step} decisions"
+        for step in range(0, DECISIONS_PER_TRAINING * TRAININGS + 1, DECISIONS_PER_TRAINING)
+    }
+    steps[FULLY_MARKED] = "Fully marked"
+    for name in ("vnc", "epfl"):
         rows = [
             (seed, *row)
             for seed in range(arguments.seeds)
             for reviewed, tested in ("ab", "ba")
-            for row in run(data / name, reviewed, tested, seed, arguments.orders)
+            for row in run(data / name, reviewed, tested, seed)
         ]
         table = pd.DataFrame(rows, columns=["seed", "order", "step", "ap", "marks"])
         sums = table.assign(ap=table["ap"] * table["marks"]).groupby(["order", "step", "seed"]).sum()
-        for order in arguments.orders:
-            by_step = ((sums["ap"] / sums["marks"])[order, step] for step in steps)
-            cells = (f"{ap.mean():.3f} ({ap.min():.2f}–{ap.max():.2f})" for ap in by_step)
-            print(f"| {name} | {order} |", " | ".join(cells), "|", flush=True)
+        ap = sums["ap"] / sums["marks"]
+        published += [
+            {"Set": name, "Order": order}
+            | {title: f"{ap[order, step].mean():.3f}" for step, title in steps.items()}
+            | {"Seeds": arguments.seeds}
+            for order in ORDERS
+        ]
+    publish("proofreading", published, arguments)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,8 @@
 SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.robustness [PART...] [--seeds N] [--keep FOLDER]
 """
 
-import argparse
 import functools
 import tempfile
-import warnings
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -15,7 +12,8 @@ import pandas as pd
 
 from benchmarks import conditions
 from benchmarks.accuracy import SETS, Trial, summarise
-from benchmarks.reference import markdown_table, reference_folder
+from benchmarks.reference import reference_folder
+from benchmarks.tables import parser_for, publish
 from synapse_detect import (
     ImageOptions,
     Settings,
@@ -173,38 +171,18 @@ WITH_PEER = ("imaging", "surroundings")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser = parser_for(__doc__, PARTS, seeds=3)
     parser.add_argument("--peer-seeds", type=int, default=1, help="for the U-Net, which is slow to train")
-    parser.add_argument("--keep", type=Path, help="a folder in which trained models are kept and reused")
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", "light and dark")
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in options.parts or PARTS:
-            for tool, seeds in (
-                ("synapse-detect", options.seeds),
-                ("U-Net", options.peer_seeds * (part in WITH_PEER)),
-            ):
-                trials = [
-                    Trial(name, *halves, seed)
-                    for name in SETS
-                    for seed in range(seeds)
-                    for halves in ("ab", "ba")
-                ]
-                records = [
-                    record
-                    for trial in trials
-                    for record in trial.records(PARTS[part](Case(trial, tool, options.keep or Path(scratch))))
-                ]
-                if records:
-                    print(
-                        f"{tool}. {PARTS[part].__doc__}",
-                        markdown_table(summarise(records)),
-                        "",
-                        sep="\n\n",
-                        flush=True,
-                    )
+    for part in options.parts or PARTS:
+        tools = {"synapse-detect": options.seeds, "U-Net": options.peer_seeds * (part in WITH_PEER)}
+        for tool, seeds in tools.items():
+            trials = Trial.all(SETS, seeds)
+            records = [
+                row for trial in trials for row in trial.records(PARTS[part](Case(trial, tool, options.keep)))
+            ]
+            if records:
+                publish(part + "-unet" * (tool == "U-Net"), summarise(records), options)
 
 
 if __name__ == "__main__":

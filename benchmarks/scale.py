@@ -5,7 +5,6 @@
 The images are real texture, mirrored over and over. They measure cost, not accuracy. Needs Linux.
 """
 
-import argparse
 import random
 import re
 import subprocess
@@ -17,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.reference import reference_folder
+from benchmarks.tables import parser_for, publish
 from benchmarks.workloads import COMMAND, TIFF_TILE_PX, Measured, measure, write_texture
 from synapse_detect import open_images
 from synapse_detect.io.images import Image
@@ -38,22 +38,15 @@ def write_image(path: Path, source: Image, layers: int, side_px: int) -> Path:
     return write_texture(path, source, layers, side_px, side_px)
 
 
-def measure_growth(name: str, sizes: list[tuple[int, int]], model: Path, source: Image, folder: Path) -> None:
+def measure_growth(sizes: list[tuple[int, int]], model: Path, source: Image, folder: Path) -> dict[str, str]:
     runs = []
     for layers, side_px in sizes:
         image = write_image(folder / f"{layers}x{side_px}.tif", source, layers, side_px)
-        run, mpx = detect(model, image, image.with_suffix("")), layers * side_px**2 / 1e6
+        runs.append(detect(model, image, image.with_suffix("")))
         image.unlink()
-        runs.append(run)
-        print(
-            f"{name}, {layers} × {side_px}² px: {run.wall_s:.1f} s, "
-            f"{mpx / run.wall_s:.0f} Mpx/s with start-up, peak {run.peak_mb:.0f} MB"
-        )
-    small, large = runs
-    print(
-        f"{name}, {GROWTH} × the pixels: {large.wall_s / small.wall_s:.1f} × the time, "
-        f"{large.peak_mb / small.peak_mb:.2f} × the memory"
-    )
+    small, large = (f"{run.wall_s:.1f} s, {run.peak_mb:.0f} MB" for run in runs)
+    speed = f"{layers * side_px**2 / 1e6 / runs[1].wall_s:.0f}"
+    return {"Input": f"{layers:,} × {side_px:,}²", "All of it": large, "Mpx/s": speed, "A tenth of it": small}
 
 
 def visible_files(folder: Path) -> dict[Path, bytes]:
@@ -67,7 +60,7 @@ def wait_for_work(process: subprocess.Popen[str], folder: Path) -> float:
     return time.perf_counter()
 
 
-def measure_kills(count: int, model: Path, image: Path, folder: Path) -> None:
+def measure_kills(count: int, model: Path, image: Path, folder: Path) -> dict[str, object]:
     """Work redone is the time that a killed run worked, less that which it saved the next run."""
     with start(model, image, folder / "unbroken") as process:
         begun = wait_for_work(process, folder / "unbroken")
@@ -89,17 +82,19 @@ def measure_kills(count: int, model: Path, image: Path, folder: Path) -> None:
         resumed += reused_mpx > 0
         redone_s.append(max(0, worked_s - work_s * reused_mpx / total_mpx))
         same += visible_files(out) == expected
-    print(f"{count} kills in {work_s:.1f} s of work, {stopped} before its end; {resumed} reused work")
-    print(f"{same} ended with the files of an unbroken run")
-    print(f"work redone: median {np.median(redone_s):.1f} s, most {max(redone_s):.1f} s")
     if same < count:
         sys.exit("a resumed run ended with other files")
+    return {
+        "Kills": count,
+        "Before the end": stopped,
+        "Reused work": resumed,
+        "Ended as an unbroken run": same,
+        "Most work redone": f"{max(redone_s):.1f} s of {work_s:.1f} s",
+    }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = parser_for(__doc__)
     parser.add_argument("--model", type=Path, help="by default, one is trained on vnc's half a")
     parser.add_argument("--mosaic-side", type=int, default=32_768, help="0 skips the mosaic")
     parser.add_argument("--layers", type=int, default=1000, help="of the stack; 0 skips it")
@@ -115,16 +110,17 @@ def main() -> None:
         model = options.model or folder / "model.safetensors"
         if options.model is None:
             subprocess.run([*COMMAND, "train", vnc / "a", "--marks", vnc / "a.csv", "-o", model], check=True)
-        warm_up = detect(model, write_image(folder / "small.tif", source, 1, TIFF_TILE_PX), folder / "warm")
-        print(f"start-up, on one small image: {warm_up.wall_s:.1f} s, peak {warm_up.peak_mb:.0f} MB")
+        detect(model, write_image(folder / "small.tif", source, 1, TIFF_TILE_PX), folder / "warm")
+        inputs = []
         if side_px := options.mosaic_side:
-            measure_growth("mosaic", [(1, round(side_px / GROWTH**0.5)), (1, side_px)], model, source, folder)
+            inputs.append([(1, round(side_px / GROWTH**0.5)), (1, side_px)])
         if layers := options.layers:
-            sizes = [(count, options.layer_side) for count in (max(1, layers // GROWTH), layers)]
-            measure_growth("stack", sizes, model, source, folder)
+            inputs.append([(count, options.layer_side) for count in (max(1, layers // GROWTH), layers)])
+        if inputs:
+            publish("scale", [measure_growth(sizes, model, source, folder) for sizes in inputs], options)
         if options.kills:
             image = write_image(folder / "killed.tif", source, 3, options.kill_side)
-            measure_kills(options.kills, model, image, folder)
+            publish("kills", [measure_kills(options.kills, model, image, folder)], options)
 
 
 if __name__ == "__main__":

@@ -3,10 +3,10 @@
 SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.speed [PART...]
 """
 
-import argparse
 import collections
 import contextlib
 import functools
+import itertools
 import math
 import os
 import sys
@@ -20,12 +20,15 @@ import numpy as np
 import pandas as pd
 import torch
 
+from benchmarks.peers import unet3d
 from benchmarks.peers.common import working_layer
 from benchmarks.peers.unet import UNet
 from benchmarks.peers.unet3d import UNet3D
-from benchmarks.reference import VARIABLE, markdown_table, reference_folder
+from benchmarks.reference import VARIABLE, reference_folder
+from benchmarks.tables import parser_for, publish
 from benchmarks.workloads import COMMAND, measure, write_texture
 from synapse_detect import (
+    Audit,
     Detector,
     ImageOptions,
     InputError,
@@ -33,9 +36,12 @@ from synapse_detect import (
     Settings,
     Stages,
     cross_validate,
+    detect_to_folder,
     open_images,
     read_marks,
+    write_study_report,
 )
+from synapse_detect.batch.results import EXPORT_NAMES
 from synapse_detect.detection import tiles
 from synapse_detect.kernels.convolution import fastest_dtype
 from synapse_detect.kernels.devices import choose_device
@@ -46,6 +52,8 @@ from synapse_detect.stages.chain import STANDARD_STAGES
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue, synthetic_volume
 
 ROUNDS = 3
+# The steps of the 3D U-Net cost alike, so only some are timed.
+TIMED_STEPS = 200
 LAYER = (1, 2869, 4590)
 MOSAIC = (1, 10_240, 10_240)
 
@@ -56,9 +64,9 @@ def seconds(work):
     return time.perf_counter() - started
 
 
-def race(*contestants):
+def race(*contestants, rounds=ROUNDS):
     """The best warm time of each. They take turns, so that a slow spell of the machine hits them alike."""
-    return np.min([[seconds(work) for work in contestants] for _ in range(ROUNDS + 1)][1:], axis=0)
+    return np.min([[seconds(work) for work in contestants] for _ in range(rounds + 1)][1:], axis=0)
 
 
 def megapixels(images):
@@ -124,42 +132,64 @@ class Bench:
 
 
 def detect(bench):
-    """Detection from Python, warm, with file reading. Mpx/s, and the ratio to the U-Net."""
+    """Detection from Python, warm, with file reading. Mpx/s, over the U-Net's and over its best."""
+    speeds = {}
     for name, source in bench.workloads():
-        unet_s, *ours_s = race(
+        speeds[name] = megapixels(open_images(source)) / race(
             lambda source=source: bench.unet.detect_all(open_images(source)),
             functools.partial(bench.default.detect, source),
             functools.partial(bench.fast.detect, source),
         )
-        size = megapixels(open_images(source))
-        default, fast = (f"{size / time_s:.0f} ({unet_s / time_s:.1f}×)" for time_s in ours_s)
-        yield {"Input": name, "U-Net": f"{size / unet_s:.0f}", "default": default, "fast": fast}
+    best = max(unet for unet, *_ in speeds.values())
+    for name, (unet, *ours) in speeds.items():
+        default, fast = (f"{own:.0f} ({own / unet:.1f}×, {own / best:.1f}×)" for own in ours)
+        yield {"Input": name, "U-Net": f"{unet:.1f}", "Default": default, "`--preset fast`": fast}
 
 
 def volumes(bench):
     """Synapses in volumes, beside the 3D U-Net: Mpx/s, and the seconds of training."""
     if bench.data is None:
         pixels, marks = synthetic_volume()
-        sets = {"synthetic": (open_images(pixels, ImageOptions(24, 40)), marks)}
+        sets = {"synthetic": (images := open_images(pixels, ImageOptions(24, 40)), marks, images)}
     else:
         folders = (bench.data / name for name in ("cortex", "coarse"))
-        sets = {at.name: (open_images(at / "b"), at / "b.csv") for at in folders if at.exists()}
-    for name, (images, marks) in sets.items():
-        marks, peer = read_marks(marks, images, MarkOptions(marking="synapses")), UNet3D(bench.device)
-        peer_s, started = seconds(functools.partial(peer.fit, images[0], marks, 0)), time.perf_counter()
-        detector = Detector.fit(images, marks, bench.settings, device=bench.device)
-        train_s = time.perf_counter() - started
+        sets = {
+            at.name: (
+                open_images(at / "b"),
+                at / "b.csv",
+                open_images(at / "a" if (at / "a").exists() else at / "b"),
+            )
+            for at in folders
+            if at.exists()
+        }
+
+    def raced(name, detector, images):
         unet_s, ours_s = race(
-            functools.partial(peer.detect, images[0]), functools.partial(detector.detect_synapses, images)
+            functools.partial(UNet3D(bench.device).detect, images[0]),
+            functools.partial(detector.detect_synapses, images),
+            rounds=1 if bench.device.type == "cpu" else ROUNDS,
         )
         size = megapixels(images)
-        yield {
-            "Input": f"{name}, {size:.0f} Mpx",
+        speeds = {
             "3D U-Net": f"{size / unet_s:.1f}",
-            "default": f"{size / ours_s:.1f} ({unet_s / ours_s:.1f}×)",
-            "Its training": f"{peer_s:.0f}",
-            "Ours": f"{train_s:.0f}",
+            "Default": f"{size / ours_s:.1f} ({unet_s / ours_s:.1f}×)",
         }
+        return {"Input": f"{name}, {size:.0f} Mpx"} | speeds
+
+    for name, (images, marks, other_half) in sets.items():
+        marks = read_marks(marks, images, MarkOptions(marking="synapses"))
+        unet_s = seconds(functools.partial(UNet3D(bench.device).fit, images[0], marks, 0, TIMED_STEPS))
+        started = time.perf_counter()
+        detector = Detector.fit(images, marks, bench.settings, device=bench.device)
+        train_s, unet_s = time.perf_counter() - started, unet_s * unet3d.STEPS / TIMED_STEPS
+        training_s = {
+            "Its training, s": f"{unet_s:.0f}",
+            "Ours, s": f"{train_s:.0f} ({train_s / unet_s:.2f} of it)",
+        }
+        yield raced(name, detector, other_half) | training_s
+    if bench.data and (epfl := bench.data / "epfl").exists():
+        detector = bench.fit({}, (epfl / "a", epfl / "a.csv"))
+        yield raced("epfl's volume, by a model of profiles", detector, open_images(epfl / "volume.tif"))
 
 
 def commands(bench):
@@ -174,13 +204,18 @@ def commands(bench):
             yield {
                 "Input": name,
                 "U-Net": f"{unet.wall_s:.1f} s, {unet.peak_mb:.0f} MB",
-                "default": f"{ours.wall_s:.1f} s ({unet.wall_s / ours.wall_s:.1f}×), {ours.peak_mb:.0f} MB",
+                "Default": f"{ours.wall_s:.1f} s ({unet.wall_s / ours.wall_s:.1f}×), {ours.peak_mb:.0f} MB",
             }
-    for name, command in {
-        "`import torch`": (sys.executable, "-c", "import torch"),
-        "`--help`": (*COMMAND, "--help"),
-    }.items():
-        yield {"Input": name, "U-Net": "", "default": f"{measure(*command).wall_s:.2f} s"}
+    small = ("detect", model, bench.image("small", (1, 1024, 1024)), *device, "-o")
+    folders = (bench.folder / f"small{number}" for number in itertools.count())
+    torch_s, small_s, help_s = race(
+        lambda: measure(sys.executable, "-c", "import torch"),
+        lambda: measure(*COMMAND, *small, next(folders)),
+        lambda: measure(*COMMAND, "--help"),
+    )
+    yield {"Input": "`import torch`, best of three", "Default": f"{torch_s:.1f} s"}
+    yield {"Input": "one image, likewise", "Default": f"{small_s:.1f} s ({small_s / torch_s:.2f}× that)"}
+    yield {"Input": "`--help`", "Default": f"{help_s:.2f} s"}
 
 
 def stages(bench):
@@ -289,15 +324,43 @@ def variants(bench):
             "10× the marks": f"{more_marks_s / fit_s:.1f}×",
             "detect, Mpx/s": f"{megapixels(large) / large_s:.0f}",
             "10× the pixels": f"{large_s / small_s:.1f}×",
+            "Model, MB": f"{sum(part.nbytes for part in detector.model.state()[1].values()) / 1e6:.0f}",
         }
 
 
-PARTS = {part.__name__: part for part in (detect, volumes, commands, stages, candidates, training, variants)}
+def growth(bench):
+    """What follows detection, for a stack of 20 layers and for one of 200. Seconds."""
+    times_s = collections.defaultdict(list)
+    for layers in (2, 20, 200):  # The first only warms up.
+        stack, folder = bench.image(f"deep{layers}", (layers, 1024, 1024)), bench.folder / f"grown{layers}"
+        run = functools.partial(detect_to_folder, bench.default, stack, folder, overwrite=True)
+
+        def audit(folder=folder):
+            session = Audit(folder)
+            while session.question() is not None:
+                session.answer(1)
+
+        steps = {"`detect`": run, "Its tables, from the scores": run}
+        steps |= {"`audit`, 300 draws": audit, "`report`": functools.partial(write_study_report, folder)}
+        steps |= {
+            f"The tables with `--export {name}`": functools.partial(run, exports=[name])
+            for name in EXPORT_NAMES
+        }
+        for name, work in steps.items():
+            times_s[name].append(seconds(work))
+    for name, (_, usual_s, tenfold_s) in times_s.items():
+        yield {"Work": name, "21 Mpx, s": f"{usual_s:.2f}", "10× the layers": f"{tenfold_s / usual_s:.1f}×"}
+
+
+QUICK_PARTS = ("detect", "stages", "training", "volumes")
+PARTS = {
+    part.__name__: part
+    for part in (detect, volumes, commands, stages, candidates, training, variants, growth)
+}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+    parser = parser_for(__doc__, PARTS)
     parser.add_argument("--device", default="auto")
     parser.add_argument(
         "--quick", action="store_true", help="fewer inputs, and no need of the reference data"
@@ -310,11 +373,11 @@ def main():
         on_gpu = bench.device.type == "cuda"
         name = torch.cuda.get_device_name(bench.device) if on_gpu else torch.backends.cpu.get_cpu_capability()
         threads, dtype = torch.get_num_threads(), fastest_dtype(bench.device)
-        print(f"{name}, {threads} CPU threads, {dtype}, torch {torch.__version__}\n")
-        for part in options.parts or (
-            ("detect", "stages", "training", "volumes") if options.quick else PARTS
-        ):
-            print(PARTS[part].__doc__, markdown_table(list(PARTS[part](bench))), "", sep="\n\n", flush=True)
+        machine = {"Device": name, "Threads": threads, "Precision": dtype, "torch": torch.__version__}
+        prefix = "gpu" if on_gpu else "speed"
+        publish(f"{prefix}-machine", [machine], options)
+        for part in options.parts or (QUICK_PARTS if options.quick else PARTS):
+            publish(f"{prefix}-{part}", list(PARTS[part](bench)), options)
 
 
 if __name__ == "__main__":

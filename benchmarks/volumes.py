@@ -3,12 +3,7 @@
 SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.volumes [PART...] [--seeds N] [--keep FOLDER]
 """
 
-import argparse
 import functools
-import tempfile
-import time
-import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +11,8 @@ import pandas as pd
 from benchmarks import conditions
 from benchmarks.accuracy import Trial, summarise
 from benchmarks.peers.unet3d import UNet3D
-from benchmarks.reference import independent_score_3d, markdown_table, reference_folder
+from benchmarks.reference import independent_score_3d, reference_folder
+from benchmarks.tables import parser_for, publish
 from synapse_detect import (
     Detector,
     ImageOptions,
@@ -78,8 +74,8 @@ class VolumeTrial(Trial):
 
 def default(trial):
     """The unchanged half, at the model's own threshold."""
-    yield "default", (figures := trial.run(trial.detector))
-    yield f"tested on half {trial.truth.stem}", figures
+    yield "Default", (figures := trial.run(trial.detector))
+    yield f"Default, in half {trial.truth.stem} alone", figures
 
 
 def few_marks(trial):
@@ -90,7 +86,7 @@ def few_marks(trial):
     found = trial.fit(Settings(threshold=0.5), marks).detect_synapses(
         trial.images, 0
     )  # AP needs no threshold.
-    yield f"only {FEW_MARKS} marks", trial.judge(found)
+    yield f"Only {FEW_MARKS} marks", trial.judge(found)
 
 
 def sections(trial):
@@ -100,14 +96,14 @@ def sections(trial):
     is_spoiled, shifted = number % 20 == 10, np.roll(layers, shift_px, 2)
     yield from trial.changes(
         {
-            "blank": np.where(is_spoiled, 0, layers),
-            "of other tissue": np.where(is_spoiled, layers[::-1, ::-1], layers),
-            f"shifted by {SHIFT_NM} nm": np.where(is_spoiled, shifted, layers),
+            "Every twentieth section blank": np.where(is_spoiled, 0, layers),
+            "Every twentieth of other tissue": np.where(is_spoiled, layers[::-1, ::-1], layers),
+            f"Every twentieth shifted by {SHIFT_NM} nm": np.where(is_spoiled, shifted, layers),
         }.items()
     )
     # The marks do not move with the tissue, so only the count says anything.
     for name, figures in trial.changes(
-        [("and all up to the next", np.where(number // 20 % 2, shifted, layers))]
+        [("A jump after every twenty", np.where(number // 20 % 2, shifted, layers))]
     ):
         yield name, {"count": figures["count"]}
 
@@ -121,22 +117,10 @@ def imaging(trial):
 
 
 def unet(trial):
-    """The 3D U-Net with 800 steps, and the seconds that each tool takes."""
-
-    def timed(work):
-        started = time.perf_counter()
-        return work(), time.perf_counter() - started
-
+    """The 3D U-Net with 800 steps."""
     marks = read_marks(trial.train_marks, trial.train_images)
-    peer, train_s = timed(lambda: UNet3D(choose_device()).fit(trial.train_images[0], marks, trial.seed))
-    found, detect_s = timed(lambda: peer.detect(trial.images[0]))
-    figures = trial.judge(pd.DataFrame(found, columns=["z", "y", "x", "score"]))
-    yield "3D U-Net", figures | {"train s": train_s, "detect s": detect_s}
-    detector, train_s = timed(lambda: trial.fit(Settings()))
-    yield (
-        "default",
-        {"train s": train_s, "detect s": timed(lambda: detector.detect_synapses(trial.images))[1]},
-    )
+    found = UNet3D(choose_device()).fit(trial.train_images[0], marks, trial.seed).detect(trial.images[0])
+    yield "3D U-Net", trial.judge(pd.DataFrame(found, columns=["z", "y", "x", "score"]))
 
 
 def thinned(seeds, keep):
@@ -153,7 +137,7 @@ def thinned(seeds, keep):
                 return len(detector.detect_synapses(open_images(layers[first::step], options)))
 
             whole = count(0, 1)
-            yield from trial.records((f"from layer {at}", {"count": count(at, 3) / whole}) for at in range(3))
+            yield from trial.records((f"From layer {at}", {"count": count(at, 3) / whole}) for at in range(3))
 
 
 def fly(seeds, keep):
@@ -175,36 +159,25 @@ def fly(seeds, keep):
             whole = score_detections(
                 centres(halves[1]), found, trial.images, threshold=detector.threshold, mark_options=options
             )
-            rows = [("whole synapses", {"AP": whole["ap"], "F1": whole["f1"], "count": whole["count_ratio"]})]
-            yield from trial.records([*rows, ("their profiles", trial.run(detector))])
+            rows = [("Whole synapses", {"AP": whole["ap"], "F1": whole["f1"], "count": whole["count_ratio"]})]
+            yield from trial.records([*rows, ("Their profiles", trial.run(detector))])
 
 
+TABLES = {sections: "volumes-steady", imaging: "volumes-steady", thinned: "thinned", fly: "fly"}
 PARTS = {part.__name__: part for part in (default, few_marks, sections, imaging, unet, thinned, fly)}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser = parser_for(__doc__, PARTS, seeds=3)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
-    parser.add_argument("--keep", type=Path, help="a folder in which trained models are kept and reused")
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", "light and dark")
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in map(PARTS.get, options.parts or PARTS):
-            trials = (
-                VolumeTrial(name, *halves, seed, options.keep or Path(scratch))
-                for name in options.sets
-                for seed in range(options.seeds)
-                for halves in ("ab", "ba")
-            )
-            records = (record for trial in trials for record in trial.records(part(trial)))
-            table = summarise(
-                list(
-                    part(options.seeds, options.keep or Path(scratch)) if part in (thinned, fly) else records
-                )
-            )
-            print(part.__doc__, markdown_table(table), "", sep="\n\n", flush=True)
+    for part in map(PARTS.get, options.parts or PARTS):
+        if part in (thinned, fly):
+            records = list(part(options.seeds, options.keep))
+        else:
+            trials = VolumeTrial.all(options.sets, options.seeds, options.keep)
+            records = [record for trial in trials for record in trial.records(part(trial))]
+        publish(TABLES.get(part, "volumes"), summarise(records), options, adds=True)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from synapse_detect.batch.volumes import ROWS_AT_ONCE, SynapseTable, VolumeCount
 from synapse_detect.config import BlockSettings
 from synapse_detect.detection.candidates import CANDIDATE
 from synapse_detect.detection.familiarity import clear_and_plausible, familiarity
-from synapse_detect.detection.measurements import outlines_nm, type_examples
+from synapse_detect.detection.measurements import outlines_nm, type_column
 from synapse_detect.detection.profiles import ScoredLayer, detections_table, select_layers, whole_layers
 from synapse_detect.detection.synapses import NO_SYNAPSES, Found, find_synapses
 from synapse_detect.geometry.blocks import Block, grid, is_volume
@@ -298,9 +298,7 @@ def _exported_profiles(model: Model, image: Image, found: np.ndarray) -> pd.Data
     table = pd.DataFrame(found[["layer", "y", "x", "score", "id", *PARTNER_COLUMNS]]).rename(
         columns={"layer": "z"}
     )
-    table[["z", "y", "x"]] = (table[["z", "y", "x"]] + image.corner).round(1)
+    table[["z", "y", "x"]] = (table[["z", "y", "x"]] + list(image.corner)).round(1)
     table["pre_z"] = table["post_z"] = table["z"].where(table["pre_y"].notna())
     outlines = pd.Series(list(_outlines_px(found, image) + image.corner[1:]), dtype=object)
-    return table.assign(
-        type=type_examples(model, found)["type"].array, outline=outlines.where(found["length_nm"] > 0)
-    )
+    return table.assign(type=type_column(model, found), outline=outlines.where(found["length_nm"] > 0))

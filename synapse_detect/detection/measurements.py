@@ -15,19 +15,17 @@ def outlines_nm(candidates: np.ndarray) -> np.ndarray:
     return candidates["outline"][..., 1:] * np.float32(OUTLINE_STEP_NM)
 
 
-def type_examples(model: Model, records: np.ndarray) -> pd.DataFrame:
-    return model.type_examples.reindex(records["type_example"].astype(int) - 1)
+def type_column(model: Model, records: np.ndarray, name: str = "type") -> Any:
+    """A column of `Model.type_examples`, empty where a record has no type."""
+    return model.type_examples[name].array.take(records["type_example"].astype(int) - 1, allow_fill=True)
 
 
 def type_columns(model: Model, records: np.ndarray) -> dict[str, Any]:
-    """Empty where a record has no type."""
-    examples = type_examples(model, records)
+    probabilities = np.where(records["type_example"], records["type_probability"].astype(float), np.nan)
     return {
-        "type": examples["type"].array,
-        "type_probability": np.where(
-            records["type_example"], records["type_probability"].astype(float), np.nan
-        ).round(SCORE_DECIMALS - 1),
-        **{f"type_resembles_{name}": examples[name].array for name in ("image", "z", "y", "x")},
+        "type": type_column(model, records),
+        "type_probability": probabilities.round(SCORE_DECIMALS - 1),
+        **{f"type_resembles_{name}": type_column(model, records, name) for name in ("image", "z", "y", "x")},
     }
 
 

@@ -103,10 +103,11 @@ def table_px(corner_nm: np.ndarray, size_nm: Any, shape: np.ndarray) -> np.ndarr
 
 def resemblance_columns(model: Model, examples: np.ndarray) -> dict[str, Any]:
     """Empty for an example of -1."""
-    like = model.origins.iloc[examples]
-    if (examples < 0).any():
-        like = like.astype({"z": "Int64"}).mask(np.tile(examples[:, None] < 0, like.shape[1]))
-    return {f"resembles_{name}": like[name].array for name in ("image", "z", "y", "x")}
+    origins = model.origins.astype({"z": "Int64"}) if (examples < 0).any() else model.origins
+    return {
+        f"resembles_{name}": origins[name].array.take(examples, allow_fill=True)
+        for name in ("image", "z", "y", "x")
+    }
 
 
 def detections_table(
@@ -117,54 +118,45 @@ def detections_table(
     with_outlines: bool = False,
 ) -> pd.DataFrame:
     """The records of type `CANDIDATE` that each of `layers` lists. docs/detecting.md has the columns."""
-    facts = []
-    for layer in layers:
-        image = images[layer.image]
-        sizes_nm = image.section_thickness_nm or np.nan, image.pixel_size_nm
-        facts.append(
-            (*image.locate(layer.z), layer.z, *sizes_nm, *image.shape, *image.corner, *image.offset_nm)
-        )
     found = np.concatenate([np.empty(0, CANDIDATE), *parts])
-    corner, offset = ([f"{name}_{axis}" for axis in "zyx"] for name in ("corner", "offset"))
-    columns = {"image": "str", "z": int, "layer": int, "thickness_nm": float, "size_nm": float}
-    columns |= dict.fromkeys(("layers", "y", "x", *corner), int) | dict.fromkeys(offset, float)
     rows = np.repeat(np.arange(len(layers)), [len(part) for part in parts])
-    place = pd.DataFrame(facts, columns=list(columns)).astype(columns).iloc[rows].reset_index(drop=True)
-    size_nm = place[["size_nm"]].to_numpy()
-    px = table_px(found["corner_nm"], size_nm, place[["y", "x"]].to_numpy())
-    partners = partner_columns(
-        found,
-        np.column_stack([place["layer"], px]),
-        place[["thickness_nm", "size_nm", "size_nm"]].to_numpy(),
-        place[["layers", "y", "x"]].to_numpy(),
-        place[corner].to_numpy(),
-    )
-    place["layer"] += place["corner_z"]
-    px = (px + place[corner[1:]].to_numpy()).round(1)
-    nm = (px_to_table_nm(px, size_nm) + place[offset[1:]].to_numpy()).round(1)
-    z_nm = (place["layer"] * place["thickness_nm"] + place["offset_z"]).round(1)
+    files = [images[layer.image].locate(layer.z) for layer in layers]
+    z, in_box = (np.array(own, int)[rows] for own in ([z for _, z in files], [layer.z for layer in layers]))
+    shapes, corners, voxels_nm, offsets_nm = placements([images[layer.image] for layer in layers], rows)
+    size_nm, px = voxels_nm[:, 1:], table_px(found["corner_nm"], voxels_nm[:, 1:], shapes[:, 1:])
+    partners = partner_columns(found, np.column_stack([in_box, px]), voxels_nm, shapes, corners)
+    in_whole, px = in_box + corners[:, 0], (px + corners[:, 1:]).round(1)
+    nm = (px_to_table_nm(np.column_stack([in_whole, px]), voxels_nm) + offsets_nm).round(1)
     for name in ("pre_z", "post_z"):  # These count as `z` does, from the first layer of the file.
-        partners[name] += (place["z"] - place["layer"]).to_numpy()
-    table = pd.DataFrame(
-        {
-            **{"image": place["image"], "z": place["z"], "y": px[:, 0], "x": px[:, 1]},
-            **{"score": found["final_score"], "layer": place["layer"]},
-            **{"z_nm": z_nm, "y_nm": nm[:, 0], "x_nm": nm[:, 1]},
-            **resemblance_columns(model, found["resembles"]),
-            "id": found["id"],
-            "probability": model.probability(found["final_score"]).round(SCORE_DECIMALS),
-            "synapse": pd.arrays.IntegerArray(found["synapse"].copy(), found["synapse"] == 0),
-            "length_nm": lengths_nm(outlines_nm(found)).astype(float).round(1),
-            "is_cut": found["is_cut"],
-            **type_columns(model, found),
-            **partners,
-        }
-    )
+        partners[name] += z - in_whole
+    columns = {
+        "image": pd.array([name for name, _ in files], "str").take(rows),
+        **{"z": z, "y": px[:, 0], "x": px[:, 1], "score": found["final_score"], "layer": in_whole},
+        **dict(zip(("z_nm", "y_nm", "x_nm"), nm.T, strict=True)),
+        **resemblance_columns(model, found["resembles"]),
+        "id": found["id"],
+        "probability": model.probability(found["final_score"]).round(SCORE_DECIMALS),
+        "synapse": pd.arrays.IntegerArray(found["synapse"].copy(), found["synapse"] == 0),
+        "length_nm": lengths_nm(outlines_nm(found)).astype(float).round(1),
+        "is_cut": found["is_cut"],
+        **type_columns(model, found),
+        **partners,
+    }
     if with_outlines:
-        outlines = zip(
-            px[:, None] + outlines_nm(found) / size_nm[..., None], table["length_nm"] > 0, strict=True
+        outlines = zip(px[:, None] + outlines_nm(found) / size_nm[:, None], columns["length_nm"], strict=True)
+        columns["outline"] = pd.Series(
+            [part.round(2) if length_nm > 0 else None for part, length_nm in outlines], dtype=object
         )
-        table["outline"] = pd.Series(
-            [part.round(2) if has_one else None for part, has_one in outlines], dtype=object
-        )
-    return table
+    return pd.DataFrame(columns)
+
+
+def placements(images: Sequence[Image], rows: np.ndarray) -> list[np.ndarray]:
+    """(m, 3) for the image of each row: its shape and its corner, then its voxel and its offset in nm."""
+    voxels_nm = [(image.section_thickness_nm, *[image.pixel_size_nm] * 2) for image in images]
+    facts = (
+        np.array([image.shape for image in images], int),
+        np.array([image.corner for image in images], int),
+        np.array(voxels_nm, float),
+        np.array([image.offset_nm for image in images], float),
+    )
+    return [fact.reshape(-1, 3)[rows] for fact in facts]

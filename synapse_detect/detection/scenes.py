@@ -64,6 +64,8 @@ def read_blocks(
 
 def stacked_scene(image: Image, pixels: Sequence[Tensor], settings: Settings, stages: Stages) -> Scene:
     """Blocks of one shape, at the scale of `image`, as the layers of one scene."""
+    if len({part.dtype for part in pixels}) > 1:
+        pixels = [part.float() for part in pixels]
     stack = pixels[0][None] if len(pixels) == 1 else torch.stack(list(pixels))
     return make_scene(
         Layers(stack, image.pixel_size_nm * image.binning(settings.normalise.nm_per_px)), settings, stages
@@ -71,10 +73,31 @@ def stacked_scene(image: Image, pixels: Sequence[Tensor], settings: Settings, st
 
 
 def read_scene(
-    images: Sequence[Image], block: Block, settings: Settings, stages: Stages, device: torch.device
+    images: Sequence[Image], blocks: Sequence[Block], settings: Settings, stages: Stages, device: torch.device
 ) -> Scene:
-    pixels = read_blocks(images, [block], settings.normalise.nm_per_px, device)
-    return stacked_scene(images[block.image], pixels, settings, stages)
+    """A layer for each block. Several must be one of the `alike_groups`."""
+    nm_per_px = settings.normalise.nm_per_px
+    pixels = read_side_by_side(
+        lambda block: read_blocks(images, [block], nm_per_px, device)[0], blocks, device
+    )
+    return stacked_scene(images[blocks[0].image], pixels, settings, stages)
+
+
+def alike_groups(
+    images: Sequence[Image], blocks: Iterable[Block], settings: Settings, device: torch.device
+) -> Iterator[tuple[Block, ...]]:
+    """Runs of blocks that can share a scene, no longer than the device likes."""
+
+    def kind(block: Block) -> object:
+        """A coarser level rounds each block by itself."""
+        image = images[block.image]
+        return (
+            block if image.binning(settings.normalise.nm_per_px) > 1 else (block.shape, image.pixel_size_nm)
+        )
+
+    for _, run in itertools.groupby(blocks, kind):
+        alike = list(run)
+        yield from itertools.batched(alike, max(1, PIXELS_AT_ONCE[device.type] // math.prod(alike[0].shape)))
 
 
 def read_slab(
@@ -96,8 +119,8 @@ def read_slab(
         blocks = [sources[number] for number in batch]
         pairs = zip(read_blocks(images, blocks, settings.normalise.nm_per_px, device), blocks, strict=True)
         pixels = [hide_excluded(part, read_restriction(image, block)) for part, block in pairs]
-        if negated or len({part.dtype for part in pixels}) > 1:
-            pixels = [part.float() * (-1 if negated else 1) for part in pixels]
+        if negated:
+            pixels = [-part.float() for part in pixels]
         scene = stacked_scene(image, pixels, settings, stages)
         parts = scene.fine.packed(), scene.coarse, scene.smoothed, scene.tissue
         # Filled as they come: the allocator would keep the memory of many parts after they were joined.
@@ -124,7 +147,7 @@ def read_around(
     for index, own in itertools.groupby(sorted(blocks), lambda block: block.image):
         image = images[index]
         if not settings.is_whole:
-            yield from ((read_scene(images, block, settings, stages, device), {block: 0}) for block in own)
+            yield from ((read_scene(images, [block], settings, stages, device), {block: 0}) for block in own)
             continue
         for slab, members in home_slabs(image, list(own), settings).items():
             scene = continuous(read_slab(images, slab, settings, stages, device), spacing_nm(image))

@@ -27,7 +27,13 @@ from synapse_detect.detection.measurements import (
     vote_on_partners,
     vote_on_types,
 )
-from synapse_detect.detection.profiles import MOST_BELOW_NM, ScoredLayer, resemblance_columns, table_px
+from synapse_detect.detection.profiles import (
+    MOST_BELOW_NM,
+    ScoredLayer,
+    placements,
+    resemblance_columns,
+    table_px,
+)
 from synapse_detect.detection.sizes import cut_sheets, linked_areas_um2
 from synapse_detect.geometry.blocks import is_volume
 from synapse_detect.geometry.coordinates import px_to_table_nm, table_nm_to_px
@@ -219,14 +225,11 @@ def synapses_table(model: Model, images: Sequence[Image], parts: Sequence[np.nda
     """The records of type `SYNAPSE` in each of `images`. docs/detecting.md has the columns."""
     found = np.concatenate([NO_SYNAPSES, *parts])
     owner = np.repeat(np.arange(len(images)), [len(part) for part in parts])
-    sizes_nm = np.array([(image.section_thickness_nm, image.pixel_size_nm) for image in images], float)
-    thickness_nm, size_nm = sizes_nm.reshape(-1, 2)[owner].T
-    centres_px = np.column_stack([found["layer"], found["y_nm"] / size_nm, found["x_nm"] / size_nm])
-    shapes, corners, offsets_nm = (
-        np.array([getattr(image, name) for image in images], kind).reshape(-1, 3)[owner]
-        for name, kind in (("shape", int), ("corner", int), ("offset_nm", float))
+    shapes, corners, voxels_nm, offsets_nm = placements(images, owner)
+    centres_px = np.column_stack(
+        [found["layer"], *(found[name] / voxels_nm[:, 1] for name in ("y_nm", "x_nm"))]
     )
-    voxels_nm, in_whole = np.column_stack([thickness_nm, size_nm, size_nm]), centres_px + corners
+    in_whole = centres_px + corners
     return pd.DataFrame(
         {
             "image": np.array([image.name for image in images], object)[owner],

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from synapse_detect.stages.clefts import gaussian, span
 from synapse_detect.stages.layers import Scene
 from synapse_detect.stages.volume import Volume
 
@@ -25,10 +26,8 @@ def reimaged(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tens
     """Normalised patches or cubes, each with another focus, grey curve, gain, offset and noise."""
     draws = torch.randn(6, len(patches), *[1] * (patches.ndim - 1), generator=random, device=patches.device)
     focus, noise, gamma, tail, gain, offset = draws
-    rows, columns = (
-        (-0.5 * (span[:, None] - span) ** 2).softmax(1)
-        for span in _spans(patches, 1 / max(BLUR_NM / nm_per_px, 0.6))
-    )
+    sigma_px = max(BLUR_NM / nm_per_px, 0.6)
+    rows, columns = (gaussian(patches.device, side, 1, sigma_px) for side in patches.shape[-2:])
     patches = patches.lerp(rows @ patches @ columns.T, (focus * FOCUS).clamp(max=1))
     # A gamma acts most on the darkest greys, which are the synapses' own.
     patches = patches + tail * TAIL * (patches + 1).clamp(-2, 0)
@@ -41,7 +40,7 @@ def soiled(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tensor
     """Each with a dark speck near its middle, or a dark band across it, as of dirt, a fold or myelin."""
     draws = torch.rand(9, len(patches), *[1] * (patches.ndim - 1), generator=random, device=patches.device)
     size, stretch, shift_y, shift_x, kind, darkness, texture, softness, bend = draws
-    rows_nm, columns_nm = _spans(patches, nm_per_px)
+    rows_nm, columns_nm = (span(patches.device, side, nm_per_px) for side in patches.shape[-2:])
     y, x = rows_nm[:, None] + 60 * (shift_y - 0.5), columns_nm + 60 * (shift_x - 0.5)
     into_speck_nm = 30 + 140 * size - torch.hypot(y * (1 + 0.5 * stretch), x)
     into_band_nm = 25 + 65 * size**2 - (y + (bend - 0.5) / 350 * x**2).abs()
@@ -49,13 +48,6 @@ def soiled(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tensor
     # Most are about as dark as a synapse, so that their even grey and sharp edge have to tell.
     grey = -1.7 - 3 * darkness**3
     return patches.lerp(0.3 * texture * patches + grey, cover)
-
-
-def _spans(patches: Tensor, step: float) -> list[Tensor]:
-    """Where the rows and the columns lie from the middle."""
-    return [
-        (torch.arange(side, device=patches.device) - (side - 1) / 2) * step for side in patches.shape[-2:]
-    ]
 
 
 class Soiled(NamedTuple):

@@ -14,7 +14,7 @@ from synapse_detect.model.encoder import Encoder
 from synapse_detect.model.projection import Projection, affine
 from synapse_detect.model.resnet import VIEWS, Trunk
 from synapse_detect.stages.chain import Stages, converge_marks
-from synapse_detect.stages.disk import disk_pixels
+from synapse_detect.stages.disk import disk_pixels, distinct_rotations, with_quarter_turns
 from synapse_detect.stages.layers import Scene
 from synapse_detect.stages.orient import membrane_angles
 
@@ -132,9 +132,19 @@ class Embedder:
 
     def example_vectors(self, scene: Scene, screened: Screened, features: Tensor) -> Tensor:
         """(m, rotations, d). Only disks change with rotation; the other features average over it."""
-        count = self.settings.features.rotations if self.uses_disks else 1
-        turned = [self.features(scene, screened, 2 * math.pi * turn / count) for turn in range(1, count)]
-        return torch.stack([self.vectors(view, screened) for view in (features, *turned)], 1)
+        if not self.uses_disks:
+            return self.vectors(features, screened)[:, None]
+        settings = self.settings.features
+        turns = range(1, distinct_rotations(settings))
+        turned = [self.features(scene, screened, 2 * math.pi * turn / settings.rotations) for turn in turns]
+        return self.in_all_rotations(
+            torch.stack([self.vectors(view, screened) for view in (features, *turned)], 1)
+        )
+
+    def in_all_rotations(self, vectors: Tensor) -> Tensor:
+        """From the examples' vectors as a model file has them."""
+        is_complete = not self.uses_disks or vectors.shape[1] == self.settings.features.rotations
+        return vectors if is_complete else with_quarter_turns(vectors, self.settings.features)
 
     def click_vectors(self, scene: Scene, clicks: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
         """The `example_vectors` of (m, 3) clicks, and the points that they describe."""

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from synapse_detect.config import EncoderSettings
 from synapse_detect.kernels.convolution import convolve_grey
-from synapse_detect.model.network import PatchNetwork
+from synapse_detect.model.network import PatchNetwork, weightless
 from synapse_detect.stages.layers import Scene
 from synapse_detect.stages.orient import view_turns
 
@@ -34,12 +34,12 @@ class Encoder(PatchNetwork):
         self.convolutions = []
         for depth, (inputs, outputs) in enumerate(itertools.pairwise(channels)):
             kernel, stride = min(4 if depth == 0 else 3, side), 2 if depth < 2 else 1
-            self.convolutions.append(nn.Conv2d(inputs, outputs, kernel, stride, device="meta"))
+            self.convolutions.append(weightless(nn.Conv2d, inputs, outputs, kernel, stride))
             self.add_module(str(depth), self.convolutions[-1])  # As model files name them.
             side = (side - kernel) // stride + 1
         self.norms = nn.ModuleList(nn.Identity() for _ in self.convolutions)
-        self.embed = nn.Linear(channels[-1] * side**2, EMBEDDING, device="meta")
-        self.head = nn.Linear(EMBEDDING, 3, device="meta")
+        self.embed = weightless(nn.Linear, channels[-1] * side**2, EMBEDDING)
+        self.head = weightless(nn.Linear, EMBEDDING, 3)
 
     def forward(self, x: Tensor) -> Tensor:
         """(m, size, size) -> (m, 3 + EMBEDDING): log-odds, the shift to the mark, the embedding."""

@@ -21,7 +21,9 @@ from synapse_detect.stages.classify import condense
 from synapse_detect.stages.label import looks_unmarked
 from synapse_detect.stages.layers import Scene
 
-MIN_BACKGROUND_POOL, MOST_SYNAPSE_EXAMPLES = 600, 1000
+# Beyond these, more examples cost time and memory and add little.
+MOST_SYNAPSE_EXAMPLES, MOST_BACKGROUND_POOL = 1000, 6000
+FEWEST_THINNED_SYNAPSES, MIN_BACKGROUND_POOL = 100, 600
 HARD_SHARE_OF_POOL = 0.75
 DIRT_EXAMPLES = 64
 ESTIMATOR_RIDGE, REFINER_RIDGE = 1e-3, 0.03
@@ -50,21 +52,21 @@ def fit(
     passed, described = _cut_offs(at_marks, at_candidates, settings.first_pass)
     embedder = replace(embedder, passed_log_odds=passed, described_log_odds=described)
 
-    # Beyond so many, more examples cost time and memory and add little. The user's own come first.
     ranked = torch.cat(
         [
             shuffled(labelled.is_synapse & own, settings.seed)
             for own in (labelled.is_users, ~labelled.is_users)
         ]
     )
-    is_kept = torch.ones_like(labelled.is_users).index_fill_(0, ranked[MOST_SYNAPSE_EXAMPLES:], False)
-    labelled, log_odds, synapses = (
-        labelled.take(is_kept),
-        log_odds[is_kept],
-        min(len(ranked), MOST_SYNAPSE_EXAMPLES),
+    pool_size = min(settings.classify.pool_per_synapse * len(ranked), int(labelled.is_background.sum()))
+    # Both classes are thinned alike, as a vote depends on their ratio. The user's own points come first.
+    share = min(1, MOST_SYNAPSE_EXAMPLES / len(ranked), MOST_BACKGROUND_POOL / pool_size)
+    kept_synapses = max(round(share * len(ranked)), min(len(ranked), FEWEST_THINNED_SYNAPSES))
+    is_kept = torch.ones_like(labelled.is_users).index_fill_(0, ranked[kept_synapses:], False)
+    pool_size = max(round(share * pool_size), MIN_BACKGROUND_POOL)
+    return fit_examples(
+        scene, labelled.take(is_kept), log_odds[is_kept], embedder, backbone, locate, pool_size
     )
-    pool_size = max(round(settings.classify.pool_per_synapse * synapses), MIN_BACKGROUND_POOL)
-    return fit_examples(scene, labelled, log_odds, embedder, backbone, locate, pool_size)
 
 
 def with_trunks[Kind: Embedder](embedder: Kind, backbone: Backbone | None) -> Kind:

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,8 +17,17 @@ from synapse_detect.stages.orient import view_patches
 BATCHES = {"cpu": (1 << 16, 4), "cuda": (1 << 23, 1)}
 
 
+def weightless[Layer: nn.Module](kind: type[Layer], *arguments: Any) -> Layer:
+    """A layer on the meta device. Drawing its first weights there would import SymPy, which is slow."""
+    layer = kind.__new__(kind)
+    vars(layer)["reset_parameters"] = lambda: None
+    kind.__init__(layer, *arguments, device="meta")
+    del vars(layer)["reset_parameters"]
+    return layer
+
+
 class PatchNetwork(nn.Module):
-    """(m, ...) patches -> (m, outputs). Layers are built on the meta device, and then get their weights."""
+    """(m, ...) patches -> (m, outputs). Layers are built `weightless`, and then get their weights."""
 
     _fast: nn.Module
     memory_format = torch.channels_last

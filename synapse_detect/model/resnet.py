@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from synapse_detect.config import FeatureSettings
 from synapse_detect.kernels.convolution import convolve_grey
-from synapse_detect.model.network import PatchNetwork
+from synapse_detect.model.network import PatchNetwork, weightless
 from synapse_detect.stages.layers import Scene, turn
 
 BLOCKS = ("layer1.0", "layer1.1", "layer2.0", "layer2.1")
@@ -43,10 +43,10 @@ class ResidualBlock(nn.Module):
     ) -> None:
         super().__init__()
         stride = 1 + (outputs > inputs)
-        self.conv1 = nn.Conv2d(inputs, inner, 3, stride, 1, device="meta")
-        self.conv2 = nn.Conv2d(inner, outputs, 3, 1, 1, device="meta")
+        self.conv1 = weightless(nn.Conv2d, inputs, inner, 3, stride, 1)
+        self.conv2 = weightless(nn.Conv2d, inner, outputs, 3, 1, 1)
         self.downsample: Any = nn.Sequential(
-            *[nn.Conv2d(inputs, outputs, 1, stride, device="meta")] * (stride > 1)
+            *[weightless(nn.Conv2d, inputs, outputs, 1, stride)] * (stride > 1)
         )
         self.trims = trim and len(offsets_px) > 4
         self.offsets_px = (offsets_px[1:-1] if self.trims else offsets_px)[::stride]
@@ -65,7 +65,7 @@ class Trunk(PatchNetwork):
     def __init__(self, settings: FeatureSettings, channels: Sequence[tuple[int, int, int]]) -> None:
         """Those that enter each block, lie within it and leave it."""
         super().__init__()
-        self.settings, self.conv1 = settings, nn.Conv2d(1, channels[0][0], 7, device="meta")
+        self.settings, self.conv1 = settings, weightless(nn.Conv2d, 1, channels[0][0], 7)
         # The stem has a stride of 4.
         offsets_px = [at - (settings.patch_px - 1) / 2 for at in range(0, settings.patch_px, 4)]
         self.blocks: list[ResidualBlock] = []

@@ -20,6 +20,7 @@ from synapse_detect.model.synapse_types import Types
 from synapse_detect.model.voter import Voter
 from synapse_detect.model.whole import WholeEmbedder
 from synapse_detect.stages.chain import Stages
+from synapse_detect.stages.disk import distinct_rotations
 from synapse_detect.stages.ribbons import Tracing
 
 NUMBERS = ("passed_log_odds", "described_log_odds", "log_odds_gain")
@@ -30,6 +31,7 @@ def pack(
     embedder: Embedder, examples: Examples, measurer: Measurer
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     tensors = examples._asdict()
+    tensors["vectors"] = examples.vectors[:, : distinct_rotations(embedder.settings.features)]
     record = {name: getattr(embedder, name) for name in NUMBERS}
     record["image_names"] = list(tensors.pop("image_names"))
     groups = {
@@ -82,7 +84,8 @@ def unpack(
     if isinstance(embedder, WholeEmbedder):
         voter = Voter(settings.whole.voter).freeze(groups["voter"])
         embedder = replace(embedder, voter=voter, discriminant=tuple(record["discriminant"]))
-    return embedder, Examples(**groups["examples"], image_names=tuple(record["image_names"]))
+    examples = Examples(**groups["examples"], image_names=tuple(record["image_names"]))
+    return embedder, examples._replace(vectors=embedder.in_all_rotations(examples.vectors))
 
 
 def unpack_measurer(record: dict[str, Any], arrays: dict[str, np.ndarray], device: torch.device) -> Measurer:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from synapse_detect.config import VoterSettings
 from synapse_detect.kernels.pools import with_idle_cores
 from synapse_detect.model.encoder import EMBEDDING, shift_nm
-from synapse_detect.model.network import PatchNetwork
+from synapse_detect.model.network import PatchNetwork, weightless
 from synapse_detect.stages.volume import Volume
 
 # The axes that each view reverses.
@@ -37,9 +37,9 @@ class Voter(PatchNetwork):
         self.settings, width = settings, settings.width
         self.convolutions: Any = nn.ModuleList(
             [
-                nn.Conv3d(8, width, (1, 2, 2), device="meta"),
-                nn.Conv3d(width, 2 * width, (2, 3, 3), (1, 2, 2), device="meta"),
-                nn.Conv3d(2 * width, 2 * width, 2, device="meta"),
+                weightless(nn.Conv3d, 8, width, (1, 2, 2)),
+                weightless(nn.Conv3d, width, 2 * width, (2, 3, 3), (1, 2, 2)),
+                weightless(nn.Conv3d, 2 * width, 2 * width, 2),
             ]
         )
         self.norms = nn.ModuleList(nn.Identity() for _ in self.convolutions)
@@ -52,8 +52,8 @@ class Voter(PatchNetwork):
         self.register_buffer("pooling", pooling, persistent=False)
         voxels = torch.arange(math.prod(settings.cube_px)).view(depth, 2, sides[0], 2, sides[1], 2)
         self.register_buffer("voxel_order", voxels.permute(0, 2, 4, 1, 3, 5).flatten(), persistent=False)
-        self.embed = nn.Linear(len(pooling) * across * 2 * width, EMBEDDING, device="meta")
-        self.head = nn.Linear(EMBEDDING, 4, device="meta")
+        self.embed = weightless(nn.Linear, len(pooling) * across * 2 * width, EMBEDDING)
+        self.head = weightless(nn.Linear, EMBEDDING, 4)
 
     def forward(self, x: Tensor) -> Tensor:
         """(m, *cube) -> (m, 4 + EMBEDDING): log-odds, the shift to the centre, the embedding."""

@@ -17,8 +17,8 @@ from synapse_detect.stages.orient import cleft_frames, membrane_angles
 from synapse_detect.stages.sections import has_layer_beside
 from synapse_detect.stages.votes import Sites, Votes
 
-# Below this, one view of the voter is enough to drop a candidate.
-LEAST_LOG_ODDS = -2.0
+# One view of the voter drops a candidate below the first, and settles its weak vote below the second.
+LEAST_LOG_ODDS, MORE_VIEWS_LOG_ODDS = -2.0, -1.0
 # A vote counts for this much depth of tissue, however far apart the searched layers lie.
 VOTE_DEPTH_NM = 60.0
 # Many lukewarm votes along a plain membrane must not add up to a synapse.
@@ -62,11 +62,10 @@ class WholeEmbedder(Embedder):
         ids = (log_odds >= least_log_odds).nonzero()[:, 0]
         places, frames, log_odds, shift_nm = places[ids], frames[ids], log_odds[ids], shift_nm[ids]
         if views > 1:
-            more = self.voter.predict(volume, places, frames, range(1, views))
-            log_odds, shift_nm = (
-                more.log_odds.lerp(log_odds, 1 / views),
-                more.to_centre_nm.lerp(shift_nm, 1 / views),
-            )
+            likely = (log_odds >= MORE_VIEWS_LOG_ODDS).nonzero()[:, 0]
+            more = self.voter.predict(volume, places[likely], frames[likely], range(1, views))
+            log_odds[likely] = more.log_odds.lerp(log_odds[likely], 1 / views)
+            shift_nm[likely] = more.to_centre_nm.lerp(shift_nm[likely], 1 / views)
         spacing_nm = volume.spacing_nm[points[ids, 0].long()]
         depth_nm = spacing_nm * (self.settings.whole.search_nm // spacing_nm).clamp(min=1)
         return ids, Votes(

@@ -47,4 +47,4 @@ def label_whole(
 
 def looks_unmarked(synapse_scores: Tensor, background_scores: Tensor) -> Tensor:
     """(b,) bool: the background that scores as high as a typical marked synapse, and so probably is one."""
-    return background_scores > synapse_scores.quantile(0.25)
+    return background_scores > synapse_scores.flatten().sort().values[synapse_scores.numel() // 4]

@@ -3,9 +3,8 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.config import Settings
-from synapse_detect.detection.scenes import joined_scenes, read_scene, read_slab
+from synapse_detect.detection.scenes import alike_groups, joined_scenes, read_scene, read_slab
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Block, Frames, first_layers
 from synapse_detect.geometry.coordinates import corner_nm_to_px, px_to_corner_nm
@@ -143,7 +142,7 @@ def read_training_set(
     area_nm2 = sum(math.prod(block.shape) * images[block.image].pixel_size_nm ** 2 for block in blocks)
     packs = area_nm2 > PACKED_ABOVE_NM2 and stages.features is None  # Swapped features may read the pixels.
 
-    def read(part: Block | Slab) -> tuple[Scene, Tensor]:
+    def read(part: tuple[Block, ...] | Slab) -> tuple[Scene, Tensor]:
         if isinstance(part, Slab):
             scene = continuous(
                 read_slab(images, part, settings, stages, device), spacing_nm(images[part.image])
@@ -153,12 +152,11 @@ def read_training_set(
             scene = scene._replace(fine=scene.fine.packed()) if packs else scene
         return scene, find_keypoints(scene, settings, stages)
 
-    settings = with_appearance(
-        settings, blocks, partial(read_scene, images, stages=stages, device=device), device
-    )
+    settings = with_appearance(images, blocks, settings, stages, device)
+    parts: Iterable[tuple[Block, ...] | Slab] = plan.slabs or alike_groups(images, blocks, settings, device)
     groups: list[Scene] = []
     scenes, keypoints, first = [], [], 0
-    for scene, points in map_in_order(read, plan.parts, device):
+    for scene, points in map_in_order(read, parts, device):
         scenes.append(scene)
         if sum(part.fine.pixels.nbytes for part in scenes) > GROUP_BYTES:
             groups.append(joined_scenes(scenes))
@@ -249,7 +247,9 @@ def _unsuited_rules(data: TrainingSet, astray: Tensor) -> dict[str, bool]:
             torch.zeros_like(astray[:, 0], dtype=torch.bool),
         )
         for number in astray[:, 0].unique().long().tolist():
-            tissue = read_scene(data.images, data.blocks[number], settings, data.stages, astray.device).tissue
+            tissue = read_scene(
+                data.images, [data.blocks[number]], settings, data.stages, astray.device
+            ).tissue
             is_blank |= (astray[:, 0] == number) & ~tissue.at(F.pad(astray[:, 1:], (1, 0)))
         return astray[is_blank]
 

@@ -34,17 +34,17 @@ def most_area_nm2(images: Sequence[Image], settings: Settings) -> float:
 
 
 class Plan(NamedTuple):
-    parts: Sequence[Block | Slab]
-    """What is read, in order."""
+    slabs: list[Slab]
+    """Empty for profiles."""
     blocks: list[Block]
-    """Their layers."""
+    """The layers that are read, in order."""
     weights: list[float]
     """How many blocks each stands for."""
     homes: list[Block | None]
     """The block of each of the marks' points, if it is read."""
 
     def frames(self, images: Sequence[Image], device: torch.device) -> Frames:
-        if not (slabs := [part.frames(images, device) for part in self.parts if isinstance(part, Slab)]):
+        if not (slabs := [part.frames(images, device) for part in self.slabs]):
             return Frames.of(images, self.blocks, device)
         return Frames(*map(torch.cat, zip(*slabs, strict=True)))
 
@@ -55,7 +55,7 @@ def plan_blocks(images: Sequence[Image], marks: Marks, steps: list[int], setting
     weights = choose_blocks(images, homes, marks.regions, steps, settings)
     blocks = sorted(weights)
     return Plan(
-        blocks,
+        [],
         blocks,
         [weights[block] for block in blocks],
         [home if home in weights else None for home in homes],

@@ -1,5 +1,6 @@
 """The whole of training: a model from all marks, and a threshold from models that lacked some."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,6 +27,7 @@ from synapse_detect.training.ranking import Ranking
 from synapse_detect.training.threshold import calibrate, choose_threshold
 
 MIN_MARKS = 5
+MARKS_FOR_CLARITY = 300
 
 
 class Trained(NamedTuple):
@@ -87,9 +89,8 @@ def train(data: TrainingSet, progress: Progress) -> Trained:
         progress("Learning", done, len(boxes) + 1)
 
     # Without folds the model's own tissue has to serve, although it is a little too clear.
-    clear, plausible = np.sum(
-        [fold.clarity(k) for fold in folds or [HeldOut.detect(data, fit, Box(), [k])]], 0
-    )
+    judged_for_clarity = folds or [HeldOut.detect(data, fit, _sample_box(marks), [k])]
+    clear, plausible = np.sum([fold.clarity(k) for fold in judged_for_clarity], 0)
     model, notes = with_measurer(data, fit.model)
     for note in notes:
         warnings.warn(note, stacklevel=1)
@@ -105,3 +106,8 @@ def train(data: TrainingSet, progress: Progress) -> Trained:
     judged = [fold.judge(k) for fold in folds]
     summary["held_out_ap"] = Ranking.pooled([fold.ranking for fold in judged]).average_precision()
     return Trained(replace(model, calibration=calibrate(judged)), choose_threshold(judged), summary)
+
+
+def _sample_box(global_marks: torch.Tensor) -> Box:
+    """All of the tissue, or a part with enough marks. Scoring it all would cost their number squared."""
+    return split(global_marks, math.ceil(len(global_marks) / MARKS_FOR_CLARITY), 0)[0]

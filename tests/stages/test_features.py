@@ -12,9 +12,10 @@ from synapse_detect import kernels
 from synapse_detect.config import EncoderSettings, FeatureSettings, LabelSettings
 from synapse_detect.model.encoder_training import train_encoder
 from synapse_detect.model.network_training import LabelledPoints
-from synapse_detect.model.projection import Projection, logistic_regression
+from synapse_detect.model.projection import Projection, affine, logistic_regression, ridge_regression
 from synapse_detect.model.resnet import Trunk, fold_resnet18
-from synapse_detect.stages.disk import disk_pixels
+from synapse_detect.model.slimming import slimmed
+from synapse_detect.stages.disk import disk_pixels, with_quarter_turns
 from synapse_detect.stages.layers import Layers, Scene
 
 NM_PER_PX = 10.0
@@ -152,7 +153,7 @@ def test_the_encoder_learns_what_a_spot_is_and_where_its_centre_lies(device):
     )
 
     for views in (1, 8):
-        verdict = encoder.predict(scene_of(pixels), points[300:], angles[300:], views)
+        verdict = encoder.predict(scene_of(pixels), points[300:], angles[300:], range(views))
         assert ((verdict.log_odds > 0) == has_spot[300:]).float().mean() > 0.95
         assert relative_error(verdict.to_mark_nm[::2], -off_nm[300::2]) < 0.5
     assert encoder.predict(scene_of(pixels), points[:0], angles[:0]).log_odds.shape == (0,)
@@ -187,3 +188,33 @@ def test_the_projection_is_a_discriminant_and_principal_components_of_equal_vari
     assert projected[truth, 0].mean() > projected[~truth, 0].mean() + 2
     for ours, theirs in zip(projected.T[1:], PCA(3).fit_transform(features).T, strict=True):
         assert abs(np.corrcoef(ours, theirs)[0, 1]) > 0.999
+
+
+@pytest.mark.parametrize("side_px", [5, 8])
+def test_quarter_turns_of_a_disk_are_what_turned_sampling_gives(device, side_px):
+    pixels, settings = noise(2, 15, 15).to(device), FeatureSettings(disk_px=side_px, disk_nm=60)
+    sampled = torch.stack(
+        [
+            disk_pixels(
+                scene_of(pixels), centres(pixels), pixels.new_full((2,), turns * math.pi / 2), settings
+            )
+            for turns in range(4)
+        ],
+        1,
+    )
+    with_score = torch.nn.functional.pad(sampled, (0, 1), value=7)
+    assert_close(with_quarter_turns(with_score[:, :1], settings), with_score, atol=1e-4, rtol=0)
+
+
+def test_the_slim_trunk_predicts_the_full_ones_features_in_other_tissue(device, resnet):
+    trunk, random = trunk_of(resnet, device, patch_px=25), torch.Generator().manual_seed(0)
+    scenes = [scene_of(kernels.blur(noise(2, 200, 200).to(device), 2.0)[at, None] * 6) for at in (0, 1)]
+    points = (torch.rand(600, 3, generator=random) * torch.tensor([0, 200, 200]) * NM_PER_PX).to(device)
+    slim = slimmed(trunk, scenes[0], points)
+    (ours, theirs), (new_ours, new_theirs) = (
+        [network.features(scene, points, points[:, 1], [0])[:, 0] for network in (slim, trunk)]
+        for scene in scenes
+    )
+    miss = affine(new_ours, ridge_regression(ours, theirs, 1e-3)) - new_theirs
+    assert miss.square().sum() < 0.1 * (new_theirs - new_theirs.mean(0)).square().sum()
+    assert sum(map(torch.numel, slim.parameters())) < 0.4 * sum(map(torch.numel, trunk.parameters()))

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from benchmarks import conditions
-from synapse_detect import Settings, Stages
+from synapse_detect import ImageOptions, Settings, Stages, open_images
+from synapse_detect.geometry.blocks import Block, Span
 from synapse_detect.stages.chain import make_scene
 from synapse_detect.stages.layers import Layers
 from synapse_detect.stages.seams import without_seams
@@ -24,7 +25,8 @@ def look(device):
             Layers(torch.from_numpy(greys).float().to(device), PIXEL_SIZE_NM), settings, Stages()
         )
 
-    trained = with_appearance(Settings(), [PLAIN], read, device)
+    images, whole = open_images(PLAIN, ImageOptions(PIXEL_SIZE_NM)), Span(0, 600, 0, 600)
+    trained = with_appearance(images, [Block(0, 0, whole, whole)], Settings(), Stages(), device)
     return lambda layers, **changes: read(layers, trained.changed({"normalise": changes}))
 
 
