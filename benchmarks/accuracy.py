@@ -3,7 +3,6 @@
 SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.accuracy [PART...] [--seeds N]
 """
 
-
 import numpy as np
 import pandas as pd
 import torch

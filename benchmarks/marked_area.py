@@ -3,7 +3,6 @@
 SYNAPSE_DETECT_REFERENCE_DATA=FOLDER python -m benchmarks.marked_area [--seeds N] [--whole]
 """
 
-
 import numpy as np
 import pandas as pd
 

@@ -18,7 +18,8 @@ from benchmarks.reference import reference_folder
 from benchmarks.tables import parser_for, publish
 from synapse_detect import Detector, Place, Review, Settings, open_images, read_marks
 from synapse_detect.io.images import Image
-from synapse_detect.review.places import by_name, by_number, nearest
+from synapse_detect.io.marks.records import by_name
+from synapse_detect.review.places import by_number, nearest
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, Ranking, match
 
 FIRST_MARKS, DECISIONS_PER_TRAINING, TRAININGS = 10, 20, 3

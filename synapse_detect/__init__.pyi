@@ -13,6 +13,8 @@ from .io.options import ImageOptions as ImageOptions
 from .io.options import MarkOptions as MarkOptions
 from .io.segmentation import edge_list as edge_list
 from .quickstart.demo import run_demo as run_demo
+from .quickstart.practice import write_practice_study as write_practice_study
+from .quickstart.practice import write_practice_volume as write_practice_volume
 from .quickstart.sample import download_sample as download_sample
 from .report.folder import write_report as write_report
 from .review import Place as Place

@@ -14,11 +14,11 @@ DISC_CELLS, DISC_CELL_NM, DISC_RADII_NM = (2, 4, 4), 1000, (120, 170, 230, 300)
 
 
 def synthetic_tissue(
-    seed: int = 0, height: int = 768, width: int = 768, layers: int = 1
+    seed: int = 0, height: int = 768, width: int = 768, layers: int = 1, abundance: float = 1.0
 ) -> tuple[np.ndarray, np.ndarray]:
     """(layers, height, width) uint8 at `PIXEL_SIZE_NM`, and the (n, 3) z, y, x of its synapses.
 
-    Each synapse runs through all layers.
+    Each synapse runs through all layers. An `abundance` below 1 draws fewer.
     """
     random = np.random.default_rng(seed)
     size = np.array([width, height])
@@ -41,7 +41,7 @@ def synthetic_tissue(
     for wall in walls:
         line(wall, MEMBRANE, 2)
     synapses = np.empty((0, 2))
-    for wall in random.permutation(walls)[: len(walls) // 6]:
+    for wall in random.permutation(walls)[: int(len(walls) * abundance) // 6]:
         centre, along = wall.mean(0), wall[1] - wall[0]
         is_clear = (np.linalg.norm(synapses - centre, axis=1) > SYNAPSE_SPACING_PX).all()
         if np.linalg.norm(along) > 25 and is_clear and ((centre > 4) & (centre < size - 5)).all():

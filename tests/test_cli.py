@@ -133,3 +133,11 @@ def test_a_group_of_options_arrives_as_one_record():
         ImageOptions(stack=True, dataset="raw", level=0),
         MarkOptions(units="nm", synapse_types=(1, 3)),
     ]
+
+
+def test_help_shows_the_common_options_first(run_cli):
+    text = run_cli("train", "--help")[1]
+    places = [
+        text.index(word) for word in ("--marks", "--overwrite", "--pixel-size-nm", "--marking", "--preset")
+    ]
+    assert places == sorted(places) and text.index("--threshold") > text.index("--marking")

@@ -10,6 +10,10 @@ def test_demo_runs_twice_and_leaves_files_to_try(run_cli, tmp_path, monkeypatch)
     assert code == 0
     assert [path.read_text() for path in tmp_path.glob("**/kept-*/*")] == ["edited"]
     assert "synthetic" in out
+    drawn = pd.read_csv(tmp_path / "study-marks.csv")["image"].str.partition("/")[0].value_counts()
+    ratio = pd.read_csv(tmp_path / "study-results/comparisons.csv").iloc[0]
+    assert ratio["low"] < drawn["treated"] / drawn["control"] < ratio["high"] < 1
+    assert "detector" in pd.read_csv(tmp_path / "study-results/estimates.csv")["covers"][0]
     marks = pd.read_csv(tmp_path / "new-marks.csv")
     picture = cv2.imread(str(tmp_path / "overlay.png"))
     assert (picture[marks["y"], marks["x"]] == (40, 40, 255)).all()

@@ -1,6 +1,6 @@
-"""The manual's examples run, its links lead somewhere, and its settings page is current.
+"""The manual's examples run, its links lead somewhere, and what is generated is current.
 
-`python -m tests.test_docs` rewrites that page.
+`python -m tests.test_docs` rewrites the settings page and the tutorials' notebooks.
 """
 
 import json
@@ -24,6 +24,7 @@ from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIALS = sorted(ROOT.glob("docs/tutorial-*.md"))
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 TRAIN_BRIEFLY = """
 from synapse_detect.model import fitting
@@ -35,6 +36,19 @@ def from_few(*arguments, fit=fitting.fit_examples):
     return fit(*arguments[:-1], 100)
 
 fitting.train_encoder, fitting.fit_examples, fitting.DIRT_EXAMPLES = briefly, from_few, 8
+"""
+# A notebook's `!` starts another process, and does not stop at an error.
+COMMANDS_IN_THE_KERNEL = """
+import shlex
+from synapse_detect.cli import app
+from synapse_detect.model import voter_training, whole_fitting
+def run(line):
+    assert not app(shlex.split(line)[1:], standalone_mode=False)
+def voter(volume, labelled, frames, settings, *others):
+    return voter_training.train_voter(volume, labelled, frames, settings.model_copy(update={"steps": 80}), *others)
+get_ipython().system = run
+whole_fitting.train_encoder, whole_fitting.train_voter, whole_fitting.BACKGROUND_SITES = briefly, voter, 100
+whole_fitting.MOST_SYNAPSE_SITES = 80
 """
 SETTINGS_HEAD = """# Settings
 
@@ -83,6 +97,32 @@ def examples(page):
     return [(language, code) for is_skipped, language, code in blocks if not is_skipped]
 
 
+def notebook_of(tutorial):
+    text = re.sub(
+        r"The \[notebook\]\S+\s+has the same steps, and the\s",
+        "See the ",
+        tutorial.read_text(encoding="utf-8"),
+    )
+    text = re.sub(
+        r"\]\((?=[\w-]+\.md)", "](../docs/", text.replace("(glossary.md) the", "(glossary.md) for the")
+    )
+    cells = []
+    for part in re.split(r"(```\w+\n.*?)```", text, flags=re.S):
+        language, _, code = part.removeprefix("```").strip().partition("\n")
+        if part.startswith("```"):
+            cells.append(nbformat.v4.new_code_cell("!" * (language == "sh") + re.sub(r"\\\n\s*", "", code)))
+        elif part.strip():
+            cells.append(nbformat.v4.new_markdown_cell(part.strip()))
+    for number, cell in enumerate(cells):
+        cell.id = str(number)
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
+
+
+def notebook_path(tutorial):
+    return ROOT / "notebooks" / tutorial.with_suffix(".ipynb").name
+
+
 def write_stack(path, pixels, size_nm):
     metadata = {"axes": "ZYX", "unit": "nm", "spacing": 50}
     tifffile.imwrite(path, pixels, imagej=True, resolution=(1 / size_nm,) * 2, metadata=metadata)
@@ -110,7 +150,9 @@ def user_folder(tmp_path, monkeypatch, model_path):
     exec(TRAIN_BRIEFLY, {})
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page) and page not in TUTORIALS], ids=lambda page: page.name
+)
 def test_the_examples_run(page, user_folder, pretrained_weights, run_cli):
     names = {}
     for language, code in examples(page):
@@ -140,6 +182,11 @@ def test_the_settings_page_is_current():
     assert (ROOT / "docs/settings.md").read_text(encoding="utf-8") == settings_page()
 
 
+@pytest.mark.parametrize("tutorial", TUTORIALS, ids=lambda page: page.name)
+def test_each_tutorials_notebook_is_current(tutorial):
+    assert nbformat.read(notebook_path(tutorial), as_version=4).cells == notebook_of(tutorial).cells
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
 def test_the_notebooks_are_stored_clean_and_run(path, tmp_path, request, pretrained_weights):
     notebook = nbformat.read(path, as_version=4)
@@ -150,8 +197,12 @@ def test_the_notebooks_are_stored_clean_and_run(path, tmp_path, request, pretrai
             write_stack(tmp_path / "vnc-b.tif", tifffile.imread(vnc / "b/vnc-b.tif")[:8], 4.6)
             pd.read_csv(vnc / "b.csv").query("z < 8").to_csv(tmp_path / "b.csv", index=False)
             cell.source = f"image_path, marks_path = 'vnc-b.tif', 'b.csv'{TRAIN_BRIEFLY}"
+    if path.name.startswith("tutorial"):
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(TRAIN_BRIEFLY + COMMANDS_IN_THE_KERNEL))
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
 
 
 if __name__ == "__main__":
     (ROOT / "docs/settings.md").write_text(settings_page(), encoding="utf-8")
+    for tutorial in TUTORIALS:
+        nbformat.write(notebook_of(tutorial), notebook_path(tutorial))

@@ -33,6 +33,7 @@ from synapse_detect.io.addresses import Address
 from synapse_detect.io.files import PathLike, unescape_cell
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
+from synapse_detect.io.replacing import files_within
 from synapse_detect.io.run_record import RunRecord
 from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.progress import Progress, silent
@@ -190,9 +191,9 @@ def detect_to_folder(
             )
             journal.drop_other_work()
         record["inputs"] = [record["inputs"][index] for index in good]
-        written = (path for path in sorted(output.staging.rglob("*")) if path.is_file())
-        parts = (path.relative_to(output.staging).as_posix() for path in written)
-        files = list(dict.fromkeys([*names([opened[index] for index in good]), *parts]))
+        files = list(
+            dict.fromkeys([*names([opened[index] for index in good]), *files_within(output.staging)])
+        )
         output.finish(record | {"failures": failures, "files": files})
         return Run(_read_summary(output), failures, scoring.scored_pixels, scoring.reused_pixels)
 

@@ -5,6 +5,7 @@ import gc
 import io
 import sys
 import warnings
+from collections.abc import Callable
 
 import typer
 
@@ -25,8 +26,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, detect, audit, report, evaluate, score, sample, demo, review, info, doctor):
-    app.command()(with_groups(command))
+COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
+    "From clicks to a density, in order": (review, train, evaluate, detect, audit, report),
+    "Something to try it on": (demo, sample),
+    "Other tools": (score, info, doctor),
+}
+for heading, commands in COMMANDS.items():
+    for command in commands:
+        app.command(rich_help_panel=heading)(with_groups(command))
 
 
 def main() -> None:

@@ -17,9 +17,10 @@ def progress_bar() -> Iterator[Progress]:
     import rich.progress
 
     console = rich.console.Console(stderr=True)
-    console.quiet = not console.is_terminal  # Older releases of Rich end a hidden bar with a blank line.
     columns = (*rich.progress.Progress.get_default_columns(), rich.progress.TextColumn("{task.fields[rate]}"))
-    with rich.progress.Progress(*columns, console=console, transient=True, disable=console.quiet) as bars:
+    with rich.progress.Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bars:
         tasks: dict[str, rich.progress.TaskID] = {}
 
         def report(task: str, done: float, total: float) -> None:

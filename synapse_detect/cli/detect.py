@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from synapse_detect.batch.run import Run
 
 _area = partial(typer.Option, metavar="SOURCE", rich_help_panel="Area")
+_results = partial(typer.Option, rich_help_panel="Results")
 _big_data = partial(typer.Option, rich_help_panel="Big data")
 
 
@@ -33,10 +34,10 @@ def detect(
     ] = None,
     segmentation: Annotated[
         Path | None,
-        typer.Option(metavar="IMAGE", help="Neuron ids, at any resolution. Adds them and an edge list."),
+        _results(metavar="IMAGE", help="Neuron ids, at any resolution. Adds them and an edge list."),
     ] = None,
     decisions: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A review's marks, which overrule the model.")
+        Path | None, _results(metavar="FILE", help="A review's marks, which overrule the model.")
     ] = None,
     export: Annotated[
         list[str] | None,

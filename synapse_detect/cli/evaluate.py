@@ -1,4 +1,5 @@
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from synapse_detect.cli.console import progress_bar
 from synapse_detect.errors import InputError
 from synapse_detect.report.folder import check_folder, write_report
 
+_testing = partial(typer.Option, rich_help_panel="Cross-validation")
 MEASURED_LINES = {
     "typed_hits": "Types of {typed_hits} hits: balanced accuracy {type_balanced_accuracy:.2f}.",
     "outlined_hits": "Lengths of {outlined_hits} hits: median error {length_median_error:.0%}, "
@@ -24,15 +26,15 @@ def evaluate(
     output: Annotated[Path, shared.output_option("DIR", "The folder for the report.")],
     k: Annotated[
         str | None,
-        typer.Option("--k", metavar="LIST", help="Neighbours to try; 1,3,5,7,9,11,15,19 by default."),
+        _testing("--k", metavar="LIST", help="Neighbours to try; 1,3,5,7,9,11,15,19 by default."),
     ] = None,
-    folds: Annotated[int, typer.Option(help="Into how many parts the tissue is cut; at least 3.")] = 5,
-    repeats: Annotated[int, typer.Option(help="How many different cuts are tested.")] = 1,
+    folds: Annotated[int, _testing(help="Into how many parts the tissue is cut; at least 3.")] = 5,
+    repeats: Annotated[int, _testing(help="How many different cuts are tested.")] = 1,
     learning_curve: Annotated[
-        bool, typer.Option("--learning-curve", help="Also learn from fewer marks: would more help?")
+        bool, _testing("--learning-curve", help="Also learn from fewer marks: would more help?")
     ] = False,
     shuffled_control: Annotated[
-        bool, typer.Option("--shuffled-control", help="Also test with shuffled labels, which must fail.")
+        bool, _testing("--shuffled-control", help="Also test with shuffled labels, which must fail.")
     ] = False,
     *,
     method: shared.MethodGroup,

@@ -16,6 +16,9 @@ from typer import Argument, Option
 import synapse_detect as sd
 from synapse_detect.io.options import ImageOptions, MarkOptions
 
+# As `--help` shows them. The common options have none.
+HEADINGS = (None, "Images", "Marks", "Area", "Results", "Cross-validation", "Method", "Big data")
+
 
 @dataclass(frozen=True)
 class MethodOptions:
@@ -135,6 +138,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         else:
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
 
+    parameters.sort(key=lambda parameter: HEADINGS.index(_heading(parameter)))
+
     @functools.wraps(command)
     def run(**values: Any) -> None:
         for group, (record, names) in groups.items():
@@ -145,6 +150,10 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def _heading(parameter: inspect.Parameter) -> str | None:
+    return get_args(parameter.annotation)[1].rich_help_panel
 
 
 def _as_option(field: inspect.Parameter, option: Any) -> inspect.Parameter:

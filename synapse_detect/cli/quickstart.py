@@ -6,7 +6,8 @@ import typer
 
 import synapse_detect as sd
 from synapse_detect.cli import options as shared
-from synapse_detect.cli.console import progress_bar
+from synapse_detect.cli.console import print_facts, progress_bar
+from synapse_detect.cli.study import first_measure
 
 
 def demo(
@@ -14,7 +15,7 @@ def demo(
     device: shared.Device = "auto",
     overwrite: shared.Overwrite = False,
 ) -> None:
-    """Train and detect on synthetic images. Needs no data and no network."""
+    """The whole job on synthetic images, down to the report. Needs no data and no network."""
     typer.echo("These images are synthetic. They show how the tool works, not how accurate it is.")
     with progress_bar() as progress:
         result = sd.run_demo(output, device, overwrite, progress)
@@ -24,6 +25,11 @@ def demo(
         f"in which {result.drawn_synapses} were drawn."
     )
     typer.echo(f"Open {result.overlay}: marks are red, detections yellow.")
+    typer.echo(
+        f"Detected in two groups of animals in {output / 'study'}, and audited the run from the drawn marks:"
+    )
+    print_facts(first_measure(result.estimates))
+    typer.echo(f"Open {result.report} for the densities and their comparison.")
     typer.echo(f"Try the other commands on the images, marks and model in {output}.")
 
 

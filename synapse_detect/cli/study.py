@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -52,11 +52,13 @@ def report(
 ) -> None:
     """Densities by group with their intervals, corrected by the audit: report.html and estimates.csv."""
     table = sd.write_study_report(results, overwrite).table
+    print_facts(first_measure(table) | {"Report": results / "report.html"})
     rows = table[table["measure"].isin(table["measure"][:1])]
-    facts = {
-        row.group: f"{row.estimate:.3f} ({row.low:.3f} to {row.high:.3f}) {row.measure}"
-        for row in rows.itertuples()
-    }
-    print_facts(facts | {"Report": results / "report.html"})
     if not rows["covers"].str.contains("detector").any():
         typer.echo(f"The detector's bias is not in these intervals; run: synapse-detect audit {results}")
+
+
+def first_measure(estimates: Any) -> dict[str, object]:
+    """A line for each group."""
+    rows = estimates[estimates["measure"].isin(estimates["measure"][:1])].itertuples()
+    return {row.group: f"{row.estimate:.3f} ({row.low:.3f} to {row.high:.3f}) {row.measure}" for row in rows}

@@ -15,8 +15,12 @@ def train(
     images: shared.Images,
     marks: shared.MarkFiles,
     output: Annotated[Path, shared.output_option("MODEL", "The model file to write.")],
-    k: Annotated[int | None, typer.Option("--k", help="Nearest neighbours; 9 by default.")] = None,
-    threshold: Annotated[float | None, typer.Option(help="Least accepted score; tuned by default.")] = None,
+    k: Annotated[
+        int | None, typer.Option("--k", help="Nearest neighbours; 9 by default.", rich_help_panel="Method")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="Least accepted score; tuned by default.", rich_help_panel="Method")
+    ] = None,
     *,
     method: shared.MethodGroup,
     image_options: shared.ImageGroup,

@@ -39,16 +39,20 @@ def replacing(folder: PathLike, names: Sequence[str] = ()) -> Iterator[Path]:
     staging.mkdir(parents=True)
     try:
         yield staging
-        staged = dict.fromkeys([*names, *sorted(path.name for path in staging.iterdir())])
+        staged = dict.fromkeys([*names, *files_within(staging)])
         new = {name: sha256(staging / name) for name in staged if (staging / name).exists()}
         known = _read_checksums(folder / CHECKSUMS)
     except BaseException:
         shutil.rmtree(staging)
         raise
     swap_in(folder, staging, new, {name: known.get(name) for name in staged})
-    staging.rmdir()
+    shutil.rmtree(staging)
     with atomic_path(folder / CHECKSUMS) as temporary:
         temporary.write_text(json.dumps(known | new, indent=2))
+
+
+def files_within(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")) if path.is_file()]
 
 
 def _read_checksums(path: Path) -> dict[str, str]:

@@ -14,7 +14,7 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
         return torch.float16
     if hasattr(torch.cpu, "get_capabilities"):
         has_bfloat16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-    else:  # Older releases of torch have only this.
+    else:  # The torch of a GPU machine may be older than ours.
         has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if has_bfloat16 and device.type == "cpu" else torch.float32
 

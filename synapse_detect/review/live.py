@@ -64,6 +64,8 @@ class LiveDetections:
         self, detector: Detector, images: Sequence[Image], blocks: Sequence[Block], progress: Progress
     ) -> None:
         self.images, self.blocks = images, blocks
+        all_pixels = sum(math.prod(image.shape) for image in images)
+        self.covered_share = sum(block.core_pixels for block in blocks) / all_pixels
         progress("Detecting", 0, 1)
         results = list(detector.score(images, progress=progress, keep_vectors=True, blocks=blocks))
         vectors = [result.vectors for result in results if result.vectors is not None]

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,42 +11,37 @@ import pandas as pd
 import torch
 
 from synapse_detect.batch.run import detect_to_folder
-from synapse_detect.config import LabelSettings, Settings
+from synapse_detect.config import Settings
 from synapse_detect.detection.scenes import read_around
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Frames, home_block
-from synapse_detect.geometry.coordinates import PARTNER_COLUMNS, corner_nm_to_px, in_image, in_span
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS, corner_nm_to_px
 from synapse_detect.geometry.polygons import as_drawn
-from synapse_detect.io.exports import EXPORTS, export_detections
-from synapse_detect.io.files import PathLike, check_output, safe_file_name, write_table
+from synapse_detect.io.files import PathLike, check_output
 from synapse_detect.io.images import open_images
-from synapse_detect.io.marks import Marks
-from synapse_detect.io.marks.marked_area import area_um2, inferred_regions
-from synapse_detect.io.marks.records import BOX_COLUMNS, by_name
+from synapse_detect.io.marks.records import by_name
 from synapse_detect.io.marks.units import MOST_PARTNER_NM
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
-from synapse_detect.io.replacing import replacing
 from synapse_detect.io.run_record import record_beside
 from synapse_detect.kernels.devices import choose_device
 from synapse_detect.model import Neighbour, Origin
 from synapse_detect.progress import Progress, silent
+from synapse_detect.review import export as exporting
 from synapse_detect.review.corrections import Corrector
 from synapse_detect.review.details import shown_details, sides_of
+from synapse_detect.review.editing import MarkEditor
 from synapse_detect.review.given import read_detections
 from synapse_detect.review.history import History, Notes
 from synapse_detect.review.live import DETECTION_COLUMNS, LiveDetections, blocks_around, in_blocks
 from synapse_detect.review.order import informative_first
 from synapse_detect.review.places import Place, by_number, nearest
-from synapse_detect.review.tables import TABLES, write_proofread_run
 from synapse_detect.stages.chain import STANDARD_STAGES
-from synapse_detect.training.ranking import MATCH_RADIUS_NM, WHOLE_MATCH_RADIUS_NM
 from synapse_detect.training.removed import comes_from
 
 SUFFIX = ".review.csv"
 # Missed synapses lie below the threshold, so the queue reaches down to this share of it.
 LOWEST_ASKED = 0.1
-EXPORTED = ("napari", "imagej", "nml")
 
 
 class _Engine(NamedTuple):
@@ -63,7 +57,7 @@ def default_review_path(image: Path, marks: Path | None) -> Path:
     return source if source.name.endswith(SUFFIX) else source.with_name(source.stem + SUFFIX)
 
 
-class Review:
+class Review(MarkEditor):
     """Mark, train, detect, proofread and export. Each change is saved before the call returns.
 
     Tables have the columns image, z, y and x of a `Place`. Only `results` names its images, as files do.
@@ -93,7 +87,7 @@ class Review:
         weights: Path | None = None,
         device: str | torch.device = "auto",
     ) -> None:
-        self.images, self.path = [image.whole for image in open_images(images)], Path(path)
+        images, self.path = [image.whole for image in open_images(images)], Path(path)
         self.model_path = self.path.with_suffix(".trained.safetensors")
         if self.path.suffix.lower() != ".csv":
             raise InputError(f"{path}: is to hold marks; give a name that ends in .csv")
@@ -107,12 +101,12 @@ class Review:
             model = self.model_path
         if not isinstance(model, Detector | None):
             model = Detector.load(model, self._device)
-        self.settings = settings or (model.settings.for_retraining() if model else Settings())
+        settings = settings or (model.settings.for_retraining() if model else Settings())
         record = record_beside(Path(detections)) if detections else None
         # The marks must mean what the detections do.
         marking = model.settings.marking if model else record and record.model.settings.marking
-        mark_options = mark_options.or_marking(marking or self.settings.marking)
-        self._history = History(self.path, self.images, [] if marks is None else marks, mark_options)
+        mark_options = mark_options.or_marking(marking or settings.marking)
+        super().__init__(History(self.path, images, [] if marks is None else marks, mark_options), settings)
         self.was_resumed = self._history.was_resumed
         self._run = Path(detections).parent if detections and record else None
         self._given = read_detections(detections, self.images)
@@ -124,103 +118,8 @@ class Review:
         self._latest: tuple[Notes, _Engine, pd.DataFrame] | None = None
 
     @property
-    def marks(self) -> Marks:
-        return self._history.notes.marks
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether a mark, a detection and a decision each stand for a whole synapse, through its layers.
-
-        A guess is not enough for that, since a mark then replaces those just above and below it.
-        """
-        return self._history.marking == "synapses"
-
-    @property
-    def _reach_nm(self) -> float:
-        return WHOLE_MATCH_RADIUS_NM if self.is_whole else MATCH_RADIUS_NM
-
-    @property
-    def _same_nm(self) -> float:
-        return (self.settings.whole if self.is_whole else LabelSettings()).synapse_within_nm
-
-    @property
     def has_model(self) -> bool:
         return self._engine.corrector is not None
-
-    def mark(self, place: Place, is_synapse: bool = True) -> None:
-        """Add a point by hand, in place of one that is very near.
-
-        An inferred area follows the marks. Beside stated regions, a layer's first synapse makes the whole
-        layer count as fully marked, unless its image has a box.
-        """
-        regions, whole = self.marks.regions, self._whole_layer(place)
-        has_box = (regions.loc[regions["image"] == place.image, BOX_COLUMNS] != whole[2:]).any(axis=None)
-        if is_synapse and not (has_box or self.is_whole) and not _has_point(self.marks.synapses, place):
-            regions = _with_row(regions, whole)
-        self._change_points(place, self._points_with(place, is_synapse), regions)
-
-    def add_region(self, corner: Place, y: float, x: float) -> None:
-        """Say that every synapse is marked between two corners. It replaces a whole or inferred layer.
-
-        For whole synapses it holds in all layers from its first mark to its last, and in the corner's.
-        """
-        whole = self._whole_layer(corner)
-        low, high = np.sort([corner[2:], (y, x)], axis=0).round() + np.array([[0], [1]])
-        box = np.clip([*low, *high], 0, whole[4:] * 2)
-        if not (box[2:] > box[:2]).all():
-            raise InputError("the region lies outside the image; draw it on the tissue")
-        regions, marks, layers = self.marks.regions, self.marks.synapses, range(corner.z, corner.z + 1)
-        is_replaced = _in_layer(regions, corner)
-        if self.is_whole:
-            is_inside = in_span(marks[["y", "x"]].to_numpy(), box[:2], box[2:]).all(1)
-            z = [corner.z, *marks.loc[is_inside & (marks["image"] == corner.image), "z"]]
-            layers, is_replaced = range(min(z), max(z) + 1), regions["image"] == corner.image
-        is_replaced &= self.marks.is_area_inferred | (regions[BOX_COLUMNS] == whole[2:]).all(axis=1)
-        drawn = pd.DataFrame([(corner.image, z, *box) for z in layers], columns=regions.columns)
-        self._history.change(corner, regions=pd.concat([regions[~is_replaced], drawn]))
-
-    def erase(self, place: Place) -> None:
-        """Delete the nearest point."""
-        found, regions = self._nearest(place, self.marks.points, self._reach_nm), self.marks.regions
-        if found is None:
-            raise InputError("there is no mark here to erase")
-        points, synapses = self.marks.points.drop(index=found.name), self.marks.synapses
-        is_last = _has_point(synapses, place) and not _has_point(
-            synapses.drop(found.name, errors="ignore"), place
-        )
-        if is_last and not self.is_whole:
-            regions = regions[(regions != self._whole_layer(place)).any(axis=1)]
-        self._change_points(place, points, regions)
-
-    def erase_region(self, place: Place) -> None:
-        """Delete the regions around `place`, or all that was inferred in its layer."""
-        regions, is_inferred = self.marks.regions, self.marks.is_area_inferred
-        boxes, in_layer = regions[BOX_COLUMNS].to_numpy(), _in_layer(regions, place)
-        inside = in_layer & in_span(np.array(place[2:]), boxes[:, :2], boxes[:, 2:]).all(1)
-        if not inside.any():
-            raise InputError("there is no region here to erase")
-        if self.is_whole and not is_inferred:  # A box goes from all of its layers.
-            inside = (regions["image"] == place.image) & (boxes[:, None] == boxes[inside]).all(2).any(1)
-        kept = regions[~(in_layer if is_inferred else inside)]
-        is_drawn = not is_inferred and (regions != self._whole_layer(place)).any(axis=None)
-        if kept.empty and not is_drawn and _has_point(self.marks.synapses, place):
-            raise InputError("training needs one fully marked region; draw a box to replace this one")
-        self._history.change(place, regions=kept)
-
-    def accept(self, place: Place) -> None:
-        """Record a detection as a synapse. Unlike `mark`, it says nothing about the tissue around it.
-
-        So an inferred area that would grow is kept as it is, and counts as stated from then on.
-        """
-        self._accept(self._points_with(place, True), place)
-
-    def _accept(self, points: pd.DataFrame, place: Place, details: pd.DataFrame | None = None) -> None:
-        regions = self.marks.regions
-        if self.marks.is_area_inferred:
-            after = inferred_regions(points[points["is_synapse"]], self.images, self.marks.marking)
-            if area_um2(after, self.images) <= area_um2(regions, self.images):
-                regions = None
-        self._history.change(place, points, regions, details=details)
 
     def set_type(self, place: Place, name: str | None) -> None:
         """Give the synapse at `place` a type, or none. Like the next three, it accepts a detection."""
@@ -291,13 +190,6 @@ class Review:
         rows[own] = rows.get(own, {}) | values
         self._accept(points, place, pd.DataFrame(list(rows.values()), index=list(rows)))
 
-    def reject(self, place: Place) -> None:
-        self._history.change(place, self._points_with(place, False))
-
-    def undo(self) -> Place | None:
-        """Take back the last change, and tell where it was."""
-        return self._history.undo()
-
     def train(self, progress: Progress = silent) -> None:
         """Train afresh on all marks, and save the model at `model_path`. Call `detect` next."""
         corrector = self._engine.corrector
@@ -323,7 +215,7 @@ class Review:
         candidates = LiveDetections(corrector.trained, self.images, blocks, progress)
         corrector.corrected(self._history.notes)  # Describing many new marks belongs with the slow work.
         self._engine, self._skipped = _Engine(corrector, candidates), []
-        return sum(block.core_pixels for block in blocks) / sum(math.prod(im.shape) for im in self.images)
+        return candidates.covered_share
 
     @property
     def detector(self) -> Detector:
@@ -412,42 +304,26 @@ class Review:
 
     def export_paths(self, folder: PathLike) -> list[Path]:
         """The table, the model, and each image's file in each export format."""
-        names = [
-            safe_file_name(image.name) + EXPORTS[kind].suffix for image in self.images for kind in EXPORTED
-        ]
-        return [Path(folder, name) for name in ("proofread.csv", "proofread.safetensors", *names)]
+        return exporting.export_paths(Path(folder), self.images)
 
     def export(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write `results`, the corrected model if there is one, and the tables of `detect` in a subfolder."""
-        table, model, *_ = paths = self.export_paths(folder)
-        for path in paths:
+        for path in self.export_paths(folder):
             check_output(path, self._inputs, overwrite)
-        results = self._results()
-        with replacing(folder) as staging:
-            write_table(by_name(self.images, results), staging / table.name)
-            for number, image in enumerate(self.images):
-                for format_name in EXPORTED:
-                    export_detections(format_name, results[results["image"] == number], image, staging)
-            if self.has_model:
-                self.detector.save(staging / model.name)
+        detector, live = self.detector if self.has_model else None, self._engine.candidates
+        exporting.write_points(Path(folder), self.images, self._results(), detector)
+        tables = Path(folder, exporting.TABLES)
+        # A density needs all of an image searched: by the given run, or else in this review.
         try:
-            self._export_tables(Path(folder, TABLES), overwrite)
+            if self._run is not None:
+                threshold = None if detector else self.threshold  # Another model's means nothing there.
+                exporting.write_proofread_run(
+                    self._run, tables, self.marks, self.images, threshold, overwrite
+                )
+            elif detector and live and live.covered_share == 1:
+                detect_to_folder(detector, self.images, tables, decisions=self.marks, overwrite=overwrite)
         except InputError as error:
             warnings.warn(f"the export has no new counts, since {error}", stacklevel=2)
-
-    def _export_tables(self, folder: Path, overwrite: bool) -> None:
-        """A density needs all of an image searched: by the given run, or else in this review."""
-        live = self._engine.candidates
-        if self._run is not None:
-            threshold = None if self.has_model else self.threshold  # Another model's means nothing there.
-            write_proofread_run(self._run, folder, self.marks, self.images, threshold, overwrite)
-        elif live and sum(b.core_pixels for b in live.blocks) == sum(math.prod(i.shape) for i in self.images):
-            detect_to_folder(
-                self.detector, self.images, folder, self.threshold, decisions=self.marks, overwrite=overwrite
-            )
-
-    def _change_points(self, place: Place, points: pd.DataFrame, stated_regions: pd.DataFrame) -> None:
-        self._history.change(place, points, None if self.marks.is_area_inferred else stated_regions)
 
     def _results(self) -> pd.DataFrame:
         marked = self.marks.synapses.assign(score=1.0, status="accepted")
@@ -458,10 +334,6 @@ class Review:
         return results.merge(
             details.astype(dict(results.dtypes[list(Place._fields)])), "left", list(Place._fields)
         )
-
-    def _nearest(self, place: Place, table: pd.DataFrame, radius_nm: float) -> pd.Series | None:
-        found = nearest(self.images, place.table(), table, radius_nm, self.is_whole)
-        return table.iloc[found.at[0]] if found.is_found[0] else None
 
     def _detection_at(self, place: Place) -> pd.DataFrame:
         found = self.detections
@@ -485,28 +357,3 @@ class Review:
         if self._engine.corrector is None:
             raise InputError("there is no model yet; mark some synapses and train, or open one with --model")
         return self._engine.corrector
-
-    def _whole_layer(self, place: Place) -> list[int]:
-        return [place.image, place.z, 0, 0, *self.images[place.image].shape[1:]]
-
-    def _points_with(self, place: Place, is_synapse: bool) -> pd.DataFrame:
-        if not in_image(np.array(place[1:]), self.images[place.image].shape).all():
-            raise InputError(f"z, y, x = {place.z}, {place.y:.0f}, {place.x:.0f} lies outside the image")
-        points = self.marks.points
-        others = points[~nearest(self.images, points, place.table(), self._same_nm, self.is_whole).is_found]
-        replaced = self.marks.synapses.index.difference(others.index)
-        # A mark that is only moved keeps its id, and so its details.
-        new_id = replaced[0] if is_synapse and len(replaced) else points.index.to_numpy().max(initial=0) + 1
-        return pd.concat([others, place.table().assign(is_synapse=is_synapse).set_axis([new_id])])
-
-
-def _in_layer(table: pd.DataFrame, layer: Place) -> pd.Series:
-    return (table["image"] == layer.image) & (table["z"] == layer.z)
-
-
-def _has_point(points: pd.DataFrame, layer: Place) -> bool:
-    return bool(_in_layer(points, layer).any())
-
-
-def _with_row(table: pd.DataFrame, row: Sequence[Any]) -> pd.DataFrame:
-    return pd.concat([table, pd.DataFrame([row], columns=table.columns)])

@@ -7,7 +7,7 @@ import numpy as np
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from synapse_detect.study.audit import Audit, Question
-from synapse_detect.viewer.widgets import Message, Text, button, row, shortcut
+from synapse_detect.viewer.widgets import Message, Text, button, fill_screen, row, shortcut
 
 PANEL_WIDTH_PX = 300
 KEYS = {"N": 0, "Y": 1} | {str(count): count for count in range(10)}
@@ -18,9 +18,7 @@ def open_audit(audit: Audit) -> "AuditPanel":
     """A new napari window on `audit`. Outside a notebook, call `napari.run()` next."""
     viewer = napari.Viewer(title="synapse-detect: audit")
     panel = AuditPanel(viewer, audit)
-    dock = viewer.window.add_dock_widget(panel, name="Audit")
-    for other in dock.parent().findChildren(type(dock)):
-        other.setVisible(other is dock)
+    fill_screen(viewer, viewer.window.add_dock_widget(panel, name="Audit"))
     panel.show_question()
     return panel
 

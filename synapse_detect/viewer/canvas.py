@@ -15,7 +15,6 @@ from synapse_detect.review.details import sides_of
 from synapse_detect.viewer.pyramid import Pyramid
 
 CLOSE_UP_NM = 2500
-USUAL_CANVAS_PX = 800
 # A whole synapse stays in sight while the user steps through it, so that it is not marked twice.
 WHOLE_DEPTH_NM = 200
 RING = {"face_color": "transparent"}
@@ -45,12 +44,7 @@ class Canvas:
         self._drawn_z: int | None = None
         self.number, self.pyramid = 0, Pyramid(review.images[0])
         self._show_tissue()
-        # Older releases of napari have no scene and canvas, and take no unit from the layers.
-        self.camera = getattr(viewer, "scene", viewer).camera
-        if hasattr(viewer, "canvas"):
-            viewer.canvas.overlays.scale_bar.visible = True
-        else:
-            viewer.scale_bar.update({"visible": True, "unit": "nm"})
+        self.camera, viewer.canvas.overlays.scale_bar.visible = viewer.scene.camera, True
         self.camera.events.zoom.connect(self._keep_outlines_thin)
 
     @property
@@ -82,8 +76,7 @@ class Canvas:
         z_nm, *centre_nm = np.multiply(place[1:], self._scale_nm)
         self.viewer.dims.set_point(-3, z_nm)
         self.camera.center = centre_nm
-        side_px = min(self.viewer.canvas.size) if hasattr(self.viewer, "canvas") else USUAL_CANVAS_PX
-        self.camera.zoom = max(self.camera.zoom, side_px / CLOSE_UP_NM)
+        self.camera.zoom = max(self.camera.zoom, min(self.viewer.canvas.size) / CLOSE_UP_NM)
 
     def draw(self, current: Place | None) -> None:
         drawn_z, self._drawn_z = self._drawn_z, None  # Drawing can itself move napari's sliders.

@@ -11,7 +11,7 @@ from synapse_detect.io.images import open_images
 from synapse_detect.io.options import ImageOptions
 from synapse_detect.review import Review, default_review_path
 from synapse_detect.viewer.panel import Panel
-from synapse_detect.viewer.widgets import Message, button
+from synapse_detect.viewer.widgets import Message, button, fill_screen
 
 PANEL_WIDTH_PX = 380
 OPTIONAL_FILES = ("marks", "model", "detections")
@@ -22,8 +22,7 @@ def open_window(review: Review) -> Panel:
     viewer = napari.Viewer(title=f"synapse-detect: {review.images[0].name}")
     panel, area = Panel(viewer, review), Scrolling()
     area.setWidget(panel)
-    viewer.window.add_dock_widget(area, name="Synapses", add_vertical_stretch=False)
-    viewer.reset_view()
+    fill_screen(viewer, viewer.window.add_dock_widget(area, name="Synapses", add_vertical_stretch=False))
     return panel
 
 

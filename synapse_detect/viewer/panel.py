@@ -238,7 +238,7 @@ class Panel(QWidget):
         if place[:2] == self.canvas.centre[:2]:
             self.canvas.draw_stages(points)
             counts = ", ".join(f"{name} {len(part)}" for name, part in points.items())
-            self.message.say(f"Points left here: {counts}. The eyes in the layer list show each.")
+            self.message.say(f"Points left here: {counts}. Window > Layer List shows the other stages.")
 
     @action
     def next(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QImage, QKeySequence, QPixmap, QShortcut
 from qtpy.QtWidgets import (
+    QApplication,
     QGridLayout,
     QHBoxLayout,
     QLabel,
@@ -23,7 +24,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.model import Neighbour, Origin
 from synapse_detect.progress import Progress
 
-PICTURE_SIDE_PX = 96
+PICTURE_SIDE_PX, SCREEN_MARGIN_PX = 96, 40
 
 
 class Text(QLabel):
@@ -53,6 +54,18 @@ def row(*widgets: QWidget, within: QWidget | None = None) -> QWidget:
     for member in widgets:
         layout.addWidget(member)
     return widget
+
+
+def fill_screen(viewer: Any, dock: Any) -> None:
+    """A large window with only `dock` beside the whole image. napari's Window menu brings back its own."""
+    window = dock.parent()
+    for other in window.findChildren(type(dock)):
+        other.setVisible(other is dock)
+    screen = window.screen().availableGeometry()
+    window.setGeometry(screen.adjusted(*[SCREEN_MARGIN_PX] * 2, *[-SCREEN_MARGIN_PX] * 2))
+    window.resizeDocks([dock], [dock.widget().minimumWidth()], Qt.Orientation.Horizontal)
+    QApplication.processEvents()  # Only then does the canvas know its new size.
+    viewer.reset_view()
 
 
 def shortcut(owner: QWidget, key: str, action: Callable[[], object]) -> None:

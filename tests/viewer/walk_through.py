@@ -37,6 +37,9 @@ def first_visit():
 
     (panel,) = (widget for widget in QApplication.allWidgets() if isinstance(widget, Panel))
     user = User(panel)
+    canvas_px, image_nm = np.array(user.viewer.canvas.size), np.array(PIXELS.shape[1:]) * PIXEL_SIZE_NM
+    assert canvas_px[1] > 0.6 * panel.window().width()
+    assert 0.9 < max(image_nm * panel.canvas.camera.zoom / canvas_px) <= 1
     user.press("Train")
     user.wait()
     assert panel.message.text().startswith("Too few marks")

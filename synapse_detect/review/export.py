@@ -1,26 +1,49 @@
-"""A folder of results, as `detect` writes it, in which a review's decisions count."""
+"""What a review exports: its points, its model, and a folder of results in which its decisions count."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from synapse_detect import __version__
 from synapse_detect.batch.folder import JOURNAL
 from synapse_detect.batch.run import detect_to_folder
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
+from synapse_detect.io.exports import EXPORTS, export_detections
+from synapse_detect.io.files import safe_file_name, write_table
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks
 from synapse_detect.io.marks.boxes import in_boxes
-from synapse_detect.io.marks.records import tidy_regions
+from synapse_detect.io.marks.records import by_name, tidy_regions
+from synapse_detect.io.replacing import replacing
 from synapse_detect.study.results import Results
 
-TABLES = "proofread"
+TABLES, POINTS, MODEL = "proofread", "proofread.csv", "proofread.safetensors"
+FORMATS = ("napari", "imagej", "nml")
+
+
+def export_paths(folder: Path, images: Sequence[Image]) -> list[Path]:
+    names = [safe_file_name(image.name) + EXPORTS[kind].suffix for image in images for kind in FORMATS]
+    return [folder / name for name in (POINTS, MODEL, *names)]
+
+
+def write_points(
+    folder: Path, images: Sequence[Image], results: pd.DataFrame, detector: Detector | None
+) -> None:
+    with replacing(folder) as staging:
+        write_table(by_name(images, results), staging / POINTS)
+        for number, image in enumerate(images):
+            for kind in FORMATS:
+                export_detections(kind, results[results["image"] == number], image, staging)
+        if detector:
+            detector.save(staging / MODEL)
 
 
 def write_proofread_run(
-    run: Path, folder: Path, marks: Marks, reviewed: list[Image], threshold: float | None, overwrite: bool
+    run: Path, folder: Path, marks: Marks, reviewed: Sequence[Image], threshold: float | None, overwrite: bool
 ) -> None:
     """For all images of `run`, whose scores are used again; by default at its threshold."""
     results = Results(run)
