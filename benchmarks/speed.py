@@ -182,6 +182,7 @@ def volumes(bench):
         started = time.perf_counter()
         detector = Detector.fit(images, marks, bench.settings, device=bench.device)
         train_s, unet_s = time.perf_counter() - started, unet_s * unet3d.STEPS / TIMED_STEPS
+        detector.save(bench.options.keep / f"{name}-b-0-default.safetensors")  # as `benchmarks.volumes` would
         training_s = {
             "Its training, s": f"{unet_s:.0f}",
             "Ours, s": f"{train_s:.0f} ({train_s / unet_s:.2f} of it)",

@@ -25,13 +25,12 @@ from synapse_detect.detection.tiles import (
     score_tile,
     tiles_of,
 )
-from synapse_detect.errors import InputError
+from synapse_detect.errors import InputError, some_of
 from synapse_detect.geometry.blocks import Block, is_volume
 from synapse_detect.io.files import PathLike, reading
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.model_file import checksum, read_model_file, write_model_file
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
-from synapse_detect.io.replacing import some_of
 from synapse_detect.kernels.devices import choose_device, or_on_cpu
 from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.model import Model

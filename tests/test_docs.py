@@ -45,7 +45,8 @@ from synapse_detect.model import voter_training, whole_fitting
 def run(line):
     assert not app(shlex.split(line)[1:], standalone_mode=False)
 def voter(volume, labelled, frames, settings, *others):
-    return voter_training.train_voter(volume, labelled, frames, settings.model_copy(update={"steps": 80}), *others)
+    settings = settings.model_copy(update={"steps": 80})
+    return voter_training.train_voter(volume, labelled, frames, settings, *others)
 get_ipython().system = run
 whole_fitting.train_encoder, whole_fitting.train_voter, whole_fitting.BACKGROUND_SITES = briefly, voter, 100
 whole_fitting.MOST_SYNAPSE_SITES = 80

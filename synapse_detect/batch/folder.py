@@ -11,9 +11,9 @@ from typing import Any
 
 import filelock
 
-from synapse_detect.errors import InputError
+from synapse_detect.errors import InputError, some_of
 from synapse_detect.io.files import atomic_path, check_output
-from synapse_detect.io.replacing import sha256, some_of, swap_in
+from synapse_detect.io.replacing import sha256, swap_in
 from synapse_detect.io.run_record import RECORD, RunRecord, read_record
 
 JOURNAL = ".scores.sqlite"

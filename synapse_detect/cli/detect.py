@@ -8,7 +8,7 @@ import typer
 import synapse_detect as sd
 from synapse_detect.cli import options as shared
 from synapse_detect.cli.console import progress_bar
-from synapse_detect.io.replacing import some_of
+from synapse_detect.errors import some_of
 
 if TYPE_CHECKING:
     from synapse_detect.batch.run import Run

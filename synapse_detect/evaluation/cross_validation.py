@@ -11,14 +11,13 @@ import pandas as pd
 import torch
 
 from synapse_detect.config import Settings
-from synapse_detect.errors import InputError
+from synapse_detect.errors import InputError, some_of
 from synapse_detect.evaluation import controls, metrics, outcomes, stage_recall
 from synapse_detect.evaluation.measuring import measuring_results
 from synapse_detect.evaluation.nested import MIN_FOLDS, Fold, choose, run_folds
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.marks import Marks, read_marks
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
-from synapse_detect.io.replacing import some_of
 from synapse_detect.kernels.devices import choose_device, or_on_cpu
 from synapse_detect.progress import Progress, silent
 from synapse_detect.stages.chain import STANDARD_STAGES, Stages
@@ -112,7 +111,7 @@ def evaluate(
         "sweep": metrics.sweep_table(tested, recommended),
         "folds": metrics.folds_table(tested),
         "precision-recall": metrics.curve_table(tested),
-        "funnel": stage_recall.funnel_table(counts, all_gaps_nm),
+        "funnel": stage_recall.funnel_table(counts, all_gaps_nm, data.match_radius_nm),
         "distances": all_gaps_nm.add_suffix("_nm"),
         "outcomes": outcomes.without_internals(found),
         **measured_tables,

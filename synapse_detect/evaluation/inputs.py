@@ -13,9 +13,9 @@ from synapse_detect.geometry.coordinates import in_image, in_span
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import read_points_table
 from synapse_detect.io.marks.image_lookup import ImageFinder
+from synapse_detect.io.table_names import TABLE_SUFFIXES
 
 PLACE = ["image", "z", "y", "x"]
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 class Placed(NamedTuple):

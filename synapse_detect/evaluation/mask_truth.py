@@ -1,4 +1,4 @@
-"""Whole synapses from a stack of masks, by overlap alone: the detections' linking has no say in the truth."""
+"""Whole synapses from a stack of masks, by overlap alone: the truth owes nothing to our own linking."""
 
 import os
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def is_mask(source: Any) -> bool:
     with reading(path, "marks"):
         return (
             is_image(path)
-            and not (path / "info").is_file()
+            and not ((path / "info").is_file() and "annotation_type" in (path / "info").read_text())
             and not (suffix in TIFF_SUFFIXES and rois_in_tiff(path))
         )
 
@@ -47,7 +47,7 @@ def linked_profiles(source: Any, images: Sequence[Image]) -> pd.DataFrame:
     name, image = label(source, "masks"), images[0]
     if len(images) > 1:
         raise InputError(f"{name}: masks are scored in 3D one stack at a time; give one image, or --stack")
-    (mask,) = open_images(source, ImageOptions(image.pixel_size_nm, stack=True, axes=image.options.axes))
+    (mask,) = open_images(source, ImageOptions(image.pixel_size_nm, stack=True, axes=image.options.mask_axes))
     if mask.shape not in (image.shape, (image.shape[0], *image.frame_shape)):
         raise InputError(
             f"{name}: has the shape {mask.shape}, but {image.name} has {image.shape}; give that image's masks"

@@ -7,7 +7,6 @@ import pandas as pd
 from torch import Tensor
 
 from synapse_detect.evaluation.nested import Fold
-from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 STAGES = ("keypoints", "filtered", "converged", "candidates", "first_pass", "detections")
 CLOSE_NM, FARTHEST_NM = 100.0, 300.0
@@ -41,8 +40,8 @@ def trace(fold: Fold) -> tuple[pd.Series, pd.DataFrame]:
     return pd.Series(counts | {"detections": len(accepted)}), pd.DataFrame(gaps_nm)
 
 
-def funnel_table(counts: Sequence[pd.Series], gaps_nm: pd.DataFrame) -> pd.DataFrame:
-    shares = {f"marks_within_{nm:.0f}_nm": (gaps_nm <= nm).mean() for nm in (CLOSE_NM, MATCH_RADIUS_NM)}
+def funnel_table(counts: Sequence[pd.Series], gaps_nm: pd.DataFrame, match_nm: float) -> pd.DataFrame:
+    shares = {f"marks_within_{nm:.0f}_nm": (gaps_nm <= nm).mean() for nm in (CLOSE_NM, match_nm)}
     return pd.DataFrame({"points": sum(counts), **shares}).rename_axis("stage").reset_index()
 
 

@@ -60,3 +60,9 @@ def dice(one_px: np.ndarray, other_px: np.ndarray) -> float:
     shape = tuple(np.ceil(np.ptp(both, axis=0)).astype(int) + 1)
     one, other = (filled(outline - both.min(0), shape) for outline in (one_px, other_px))
     return float(2 * (one & other).sum() / max(one.sum() + other.sum(), 1))
+
+
+def midpoint(vertices: np.ndarray) -> list[float]:
+    """Halfway along a path."""
+    distances = np.append(0, np.cumsum(np.linalg.norm(np.diff(vertices, axis=0), axis=1)))
+    return [float(np.interp(distances[-1] / 2, distances, values)) for values in vertices.T]

@@ -1,6 +1,5 @@
 """Safe handling of files: atomic writes, no accidental overwriting, one-line read errors."""
 
-import csv
 import hashlib
 import os
 import re
@@ -63,13 +62,10 @@ def write_table(frame: "pd.DataFrame", path_or_open_file: PathLike | IO[str], he
             write_table(frame, file, header)
         return
     escaped = frame.copy(deep=False)
-    quoting = csv.QUOTE_MINIMAL
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         cells = {cell: _escape_cell(cell) for cell in frame[name].unique()}
         escaped[name] = frame[name].map(cells)
-        if any("\r" in str(cell) for cell in cells):  # It would end the row, yet csv does not quote it.
-            quoting = csv.QUOTE_NONNUMERIC
-    escaped.to_csv(path_or_open_file, header=header, index=False, lineterminator="\n", quoting=quoting)
+    escaped.to_csv(path_or_open_file, header=header, index=False, lineterminator="\n")
 
 
 def _escape_cell(cell: Any) -> Any:
@@ -143,3 +139,8 @@ def safe_file_name(image_name: str) -> str:
 def readable_path(image_name: str) -> str:
     """`image_name` with its folders kept as folders."""
     return "/".join(safe_file_name(part) or "%" for part in image_name.split("/"))
+
+
+def read_limited(path: Path, limit_bytes: int) -> bytes:
+    check_size(path, path.stat().st_size, limit_bytes)
+    return path.read_bytes()

@@ -38,6 +38,11 @@ class ImageOptions:
     level: int | None = None
     box: str | None = None
 
+    @property
+    def mask_axes(self) -> str | None:
+        """A mask of such an image has no channels and no times."""
+        return self.axes and self.axes.upper().replace("C", "").replace("T", "")
+
     def __post_init__(self) -> None:
         for flag, length_nm, (least_nm, most_nm) in (
             ("--pixel-size-nm", self.pixel_size_nm, PLAUSIBLE_PIXEL_SIZE_NM),

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from synapse_detect.errors import some_of
 from synapse_detect.io.files import PathLike, atomic_path
 
 CHECKSUMS = ".written.json"
-NAMES_SHOWN = 3
 Checksums = Mapping[str, str | None]
 """For each name within a folder, the SHA-256 that its file was written with, or None if that is unknown."""
 
@@ -21,11 +21,6 @@ Checksums = Mapping[str, str | None]
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def some_of(names: Sequence[str], shown: int = NAMES_SHOWN) -> str:
-    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + more
 
 
 @contextmanager

@@ -74,5 +74,5 @@ def read_record(path: Path) -> RunRecord | None:
     """None if it is absent, damaged or someone's own file."""
     try:
         return RunRecord.model_validate(json.loads(path.read_bytes()))
-    except (FileNotFoundError, IsADirectoryError, ValueError):
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError):
         return None

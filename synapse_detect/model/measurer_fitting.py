@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from synapse_detect.errors import some_of
 from synapse_detect.geometry import polygons
-from synapse_detect.io.replacing import some_of
 from synapse_detect.model.measurer import Measurer, batches, clefts_at, side_features
 from synapse_detect.model.projection import logistic_regression
 from synapse_detect.model.resnet import Trunk

@@ -24,10 +24,11 @@ VIEW_SIDE_PX = 1000
 def render_page(evaluation: Evaluation, sweep_plot: bytes) -> str:
     tables, settings = evaluation.tables, evaluation.settings
     images, marks = evaluation.images, evaluation.marks
+    match_nm = round(WHOLE_MATCH_RADIUS_NM if settings.is_whole else MATCH_RADIUS_NM)
     figures = {
         "sweep": sweep_plot,
         "curve": plots.plot_curve(tables["precision-recall"], evaluation.headline),
-        "distances": plots.plot_distances(tables["distances"]),
+        "distances": plots.plot_distances(tables["distances"], match_nm),
     }
     if "learning-curve" in tables:
         figures["learning"] = plots.plot_learning_curve(tables["learning-curve"])
@@ -48,7 +49,7 @@ def render_page(evaluation: Evaluation, sweep_plot: bytes) -> str:
         changed_settings=_differences(settings.model_dump(), Settings(marking=settings.marking).model_dump()),
         metric_names=plots.METRIC_NAMES,
         stage_names=plots.STAGE_NAMES,
-        match_nm=round(WHOLE_MATCH_RADIUS_NM if settings.is_whole else MATCH_RADIUS_NM),
+        match_nm=match_nm,
         guard_nm=round(guard_nm(settings)),
         patch_nm=round(PICTURE_PX * PICTURE_NM_PER_PX),
         view_depth_nm=VIEW_DEPTH_NM,
@@ -66,7 +67,7 @@ def _view(view: View, image: Image) -> dict[str, Any]:
     return {
         "picture": to_display(cv2.resize(pixels, size_px, interpolation=cv2.INTER_AREA)),
         "place": image.locate(block.z),
-        "corner_px": (block.rows.start, block.columns.start),
+        "corner_px": (block.rows.start + image.corner[1], block.columns.start + image.corner[2]),
         "size_nm": size_nm.round().tolist(),
         "marks": view.marks_yx.round().tolist(),
         "detections": view.detections_yx.round().tolist(),

@@ -144,8 +144,8 @@ def _area_panel(image: Image, number: int, z: int, marks: Marks) -> np.ndarray:
     for x, y in in_picture_xy(points).tolist():
         cv2.circle(picture, (x, y), 4, RED, -1, cv2.LINE_AA)
     picture = np.pad(picture, ((0, CAPTION_PX), (0, 0), (0, 0)))
-    name, layer = image.locate(z)
-    _caption(picture, f"z{layer} from y{window[0, 0]} x{window[0, 1]} of {name}")
+    (name, layer), (top, left) = image.locate(z), window[0] + image.corner[1:]
+    _caption(picture, f"z{layer} from y{top} x{left} of {name}")
     return picture
 
 
@@ -170,7 +170,8 @@ def write_contact_sheet(path: PathLike, images: Sequence[Image], marks: Marks) -
     for point in points.itertuples():
         picture = crop(images[point.image], point.z, point.y, point.x, RED if point.is_synapse else BLUE)
         name, z = images[point.image].locate(point.z)
-        _caption(picture, f"z{z} y{point.y:.0f} x{point.x:.0f}")
+        _, top, left = images[point.image].corner
+        _caption(picture, f"z{z} y{point.y + top:.0f} x{point.x + left:.0f}")
         crops.append(np.pad(picture, ((0, CAPTION_PX), (0, 0), (0, 0))))
         _caption(crops[-1], name[-CAPTION_LETTERS:])
     write_png(path, _sheet(crops, math.ceil(math.sqrt(1.5 * len(crops)))))

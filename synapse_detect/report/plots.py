@@ -10,7 +10,6 @@ from matplotlib.ticker import MaxNLocator
 
 from synapse_detect.evaluation.metrics import METRIC_NAMES
 from synapse_detect.evaluation.stage_recall import FARTHEST_NM
-from synapse_detect.training.ranking import MATCH_RADIUS_NM
 
 STAGE_NAMES = {
     "keypoints": "Keypoints",
@@ -67,12 +66,12 @@ def plot_curve(curve: pd.DataFrame, headline: dict[str, float]) -> bytes:
     return _png(figure)
 
 
-def plot_distances(distances: pd.DataFrame) -> bytes:
+def plot_distances(distances: pd.DataFrame, match_nm: float) -> bytes:
     figure, panels = new_panels(2, 3, (10, 4.4))
     edges_nm = np.arange(0, FARTHEST_NM + 2 * BIN_NM, BIN_NM)
     for panel, (stage, name) in zip(panels, STAGE_NAMES.items(), strict=True):
         counts, _ = np.histogram(distances[f"{stage}_nm"].clip(upper=FARTHEST_NM), edges_nm)
-        colours = np.where(edges_nm[:-1] < MATCH_RADIUS_NM, BLUE, ORANGE)
+        colours = np.where(edges_nm[:-1] < match_nm, BLUE, ORANGE)
         panel.bar(edges_nm[:-1], counts, 0.9 * BIN_NM, align="edge", color=colours)
         panel.set_title(name)
     panels[0].set_xticks([0, 100, 200, FARTHEST_NM + BIN_NM / 2], ["0", "100", "200", f"≥{FARTHEST_NM:.0f}"])

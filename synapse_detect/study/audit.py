@@ -125,8 +125,13 @@ class Audit:
         margin = np.array([depth, *[round(CONTEXT_NM / image.pixel_size_nm)] * 2])
         start, stop = (asked.box[:3] - margin).clip(0), np.minimum(asked.box[3:] + margin, image.shape)
         window = tuple(map(slice, start, stop))
-        points = np.mgrid[window].reshape(3, -1).T.astype(float)
-        is_asked = frame.holds(asked.candidate, asked.box, points).reshape(stop - start)
+        low, high = np.reshape(asked.box, (2, 3))
+        points, is_asked = (
+            np.indices(high - low).reshape(3, -1).T + low.astype(float),
+            np.zeros(stop - start, bool),
+        )
+        in_box = tuple(map(slice, low - start, high - start))
+        is_asked[in_box] = frame.holds(asked.candidate, asked.box, points).reshape(high - low)
         pixels = np.stack([image.read(z, *window[1:]) for z in range(start[0], stop[0])])
         layer = (asked.box[0] + asked.box[3] - 1) // 2 - int(start[0])
         return Question(pixels, is_asked, layer, image.pixel_size_nm)

@@ -159,7 +159,9 @@ class ImageFrame:
         )
         if not len(marks_nm) or nearest_row(marks_nm, likely_nm, self.radius_nm / 2, 3).is_found.mean() < 0.4:
             return set()
-        keys = set(map(tuple, self._keys(origins[:, :3]).tolist()))
+        keys = set(
+            map(tuple, self._keys(origins[in_span(origins[:, :3], 0, self._shape).all(1), :3]).tolist())
+        )
         if not self._is_whole:
             return keys
         layers = range(min(keys)[0], max(keys)[0] + 1)

@@ -87,7 +87,7 @@ class Results:
 
     def use_images(self, images: object) -> None:
         """In place of arrays, or of files that have moved."""
-        opened = open_images(images)
+        opened = open_images(images, ImageOptions(**self.record.inputs[0].options))
         if len(opened) != len(self.record.inputs):
             raise InputError(
                 f"{self.folder}: has {len(self.record.inputs)} images; give those, in their order"

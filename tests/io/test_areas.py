@@ -13,7 +13,7 @@ from matplotlib.path import Path as Polygon
 from numpy.testing import assert_array_equal
 from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi, roiread, roiwrite
 
-from synapse_detect import ImageOptions, open_images
+from synapse_detect import ImageOptions, open_images, read_marks
 from synapse_detect.io.areas import masks, with_areas
 from tests.io.test_data_bars import fei
 
@@ -239,3 +239,25 @@ def test_an_unzipped_roi_set_and_an_overlay(stack, saved, tmp_path, scene):
     assert_array_equal(
         selected(open_images(tmp_path / "s1.tif", ImageOptions(5)), tmp_path / "s1.tif")[0], BOX
     )
+
+
+def test_a_region_holds_through_its_depth(stack, saved):
+    table = saved("deep.csv", "z,y,x,label,height,width,depth\n1,10,20,region,20,40,3\n")
+    assert selected(stack, table).any((1, 2)).tolist() == [False, True, True, True, False]
+
+
+@pytest.mark.parametrize("suffix", ["txt", "xls"])
+def test_a_table_of_any_kind_counts_in_a_folder_and_a_note_does_not(scene, saved, suffix):
+    images = open_images([saved(f"s{number}.tif", scene[number]) for number in (1, 2)], ImageOptions(5))
+    row = "y,x,label,height,width\n10,20,region,20,40\n11,22,synapse,,\n"
+    saved("areas/README.txt", "Drawn last spring.")
+    saved("areas/s1.csv", row)
+    folder = saved(f"areas/s2.{suffix}", row).parent
+    assert_array_equal(selected(images, folder, 1)[0], BOX)
+    assert read_marks(folder, images).synapses["image"].tolist() == [0, 1]
+
+
+def test_the_axes_of_an_image_with_channels_do_not_stop_its_mask(scene, saved):
+    images = open_images(np.stack([scene] * 2, 1), ImageOptions(5, axes="ZCYX", channel=0))
+    marks = read_marks(saved("mask.tif", np.stack([BOX] * 5).astype(np.uint8) * 255), images)
+    assert marks.synapses["z"].tolist() == [0, 1, 2, 3, 4]

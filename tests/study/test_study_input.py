@@ -52,3 +52,12 @@ def test_a_table_that_is_unclear_is_refused(rows, cause, tmp_path):
     (tmp_path / "t/study.csv").write_text(f"image,animal,group,pixel_size_nm\n{rows}\n")
     with pytest.raises(InputError, match=cause):
         facts("t/study.csv")
+
+
+@pytest.mark.parametrize(
+    "header", ["File name,Animal ID,Group", "Image,Animal,Genotype", "image,Mouse,group"]
+)
+def test_a_column_that_holds_the_animal_or_the_group_is_never_passed_over(header, tmp_path):
+    (tmp_path / "t/study.csv").write_text(f"{header}\nwt/m1/1.tif,1,wt\n")
+    with pytest.raises(InputError, match="but none named"):
+        facts("t/study.csv")

@@ -4,17 +4,16 @@ from pathlib import Path
 
 from synapse_detect.io.areas.outlines import Drawing
 from synapse_detect.io.areas.tables import read_table_outlines
-from synapse_detect.io.files import check_size, reading
+from synapse_detect.io.files import read_limited, reading
 from synapse_detect.io.images.formats import IMAGE_SUFFIXES, JPEG, TIFF_SUFFIXES, is_image
 from synapse_detect.io.limits import MAX_ROI_BYTES
 from synapse_detect.io.marks.archives import read_members
+from synapse_detect.io.table_names import SURE_TABLE_SUFFIXES
 
 AREA_SUFFIXES = (
-    ".csv",
-    ".tsv",
     ".roi",
     ".zip",
-    ".xlsx",
+    *SURE_TABLE_SUFFIXES,
     *(end for end in IMAGE_SUFFIXES if end not in JPEG.suffixes),
 )
 
@@ -30,8 +29,7 @@ def read_drawing(path: Path) -> Drawing:
 
     with reading(path, "ImageJ ROIs"):
         if suffix == ".roi":
-            check_size(path, path.stat().st_size, MAX_ROI_BYTES)
-            contents = [content] if (content := path.read_bytes()) else []
+            contents = [content] if (content := read_limited(path, MAX_ROI_BYTES)) else []
         elif suffix == ".zip":
             contents = read_members(path, ".roi", MAX_ROI_BYTES)
         else:

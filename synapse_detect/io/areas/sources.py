@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from synapse_detect.errors import InputError
+from synapse_detect.errors import InputError, some_of
 from synapse_detect.io.addresses import located
 from synapse_detect.io.areas.formats import AREA_SUFFIXES, read_drawing
 from synapse_detect.io.areas.masks import Mask
@@ -27,7 +27,6 @@ from synapse_detect.io.images.volume import absolute
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
 from synapse_detect.io.marks.units import place
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS
-from synapse_detect.io.replacing import some_of
 
 _ROI_MANAGER_NAME = r"\d{4,}(-\d+)+\.roi"  # as in an unzipped RoiSet
 Matches = Iterator[tuple[Target, Selection]]
@@ -104,6 +103,7 @@ class _Matcher:
         paths = [
             path for path in list_folder(folder, AREA_SUFFIXES) if path.resolve() not in self._image_paths
         ]
+        paths += self._finder.named_files(folder, (".txt",), self._image_paths)
         if not paths:
             raise InputError(f"{folder}: holds no mask, ROI or CSV file; subfolders are not searched")
         targets = [self._finder.find_by_file(path) for path in paths]
@@ -137,11 +137,13 @@ class _Matcher:
             targets[""] = self._or_only_image(given, entries.source, path)
         for name, target in targets.items():
             rows, image = rows_by_name[name], self._images[target.image_number]
-            z = place(replace(entries, table=entries.table.iloc[rows]), target, image, DEFAULT_MARK_OPTIONS)[
-                "z"
-            ]
-            end = target.first_layer + target.layer_count
-            layers = np.column_stack([z.fillna(target.first_layer), (z + 1).fillna(end)]).astype(int)
+            placed = place(
+                replace(entries, table=entries.table.iloc[rows]), target, image, DEFAULT_MARK_OPTIONS
+            )
+            z, end = placed["z"], target.first_layer + target.layer_count
+            layers = np.column_stack(
+                [z.fillna(target.first_layer), (z + placed["depth"]).fillna(end)]
+            ).astype(int)
             yield target, Outlines(path and absolute(path), [drawing.outlines[row] for row in rows], layers)
 
     def _named(self, source: str, names: Sequence[str]) -> dict[str, Target]:

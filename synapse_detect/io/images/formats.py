@@ -5,11 +5,10 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-from synapse_detect.errors import InputError
+from synapse_detect.errors import InputError, some_of
 from synapse_detect.io.addresses import Address
 from synapse_detect.io.files import list_folder
 from synapse_detect.io.images.reader import Reader, Source
-from synapse_detect.io.replacing import some_of
 
 
 class Format(NamedTuple):

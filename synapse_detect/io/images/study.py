@@ -1,6 +1,8 @@
 """Which animal and group each image belongs to, from a table or from folders."""
 
+import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +13,15 @@ from synapse_detect.io.addresses import Address, located
 from synapse_detect.io.files import natural_key, valid_text
 from synapse_detect.io.images.formats import is_plain_folder, list_images
 from synapse_detect.io.options import ImageOptions
+from synapse_detect.io.table_names import IMAGE_KEYS, TABLE_SUFFIXES
 
 ALL_GROUPS = "all"
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".ods")
-IMAGE_KEYS = ("image", "file", "filename", "path")
+FILE_KEYS = (*IMAGE_KEYS, "path")
+# Words in a header that say that the column holds the animal or the group, under another name.
+LIKELY_NAMES = {
+    "animal": ("animal", "mouse", "rat", "fly", "subject", "specimen", "individual", "patient", "donor"),
+    "group": ("group", "genotype", "condition", "treatment", "cohort", "diagnosis"),
+}
 SCALE_KEYS = ("pixel_size_nm", "section_thickness_nm")
 
 
@@ -70,10 +77,15 @@ def _from_table(path: Path, options: ImageOptions) -> list[Member]:
 
     cells, separator = read_cells(
         path,
-        lambda keys: len(keys) > 1 and bool(keys & set(IMAGE_KEYS)) and not {"y", "x"} <= keys,
+        lambda keys: len(keys) > 1 and bool(keys & set(FILE_KEYS)) and not {"y", "x"} <= keys,
         "is no study table; start it with image,animal,group",
     )
     columns = Columns(str(path), cells.rename(columns=lambda name: name.replace(" ", "_")), separator)
+    for key, name in itertools.product(columns.keys, LIKELY_NAMES.keys() - set(columns.keys)):
+        if set(re.findall("[a-z]+", key)) & set(LIKELY_NAMES[name]):
+            raise InputError(
+                f"{path}: has a column {key!r} but none named {name}; rename it, or add that column"
+            )
     if not set(columns.keys) & {"animal", "group", *SCALE_KEYS} or cells.empty:
         raise InputError(
             f"{path}: lists no image with an animal or a group; start it with image,animal,group"
@@ -81,7 +93,7 @@ def _from_table(path: Path, options: ImageOptions) -> list[Member]:
     for key in columns.keys:
         if key not in SCALE_KEYS and ("pixel" in key or "thickness" in key):
             raise InputError(f"{path}: has a column {key!r}; name it {' or '.join(SCALE_KEYS)}")
-    texts = {"image": columns.texts(*IMAGE_KEYS)} | {key: columns.texts(key) for key in ("group", "animal")}
+    texts = {"image": columns.texts(*FILE_KEYS)} | {key: columns.texts(key) for key in ("group", "animal")}
     for key, column in texts.items():
         if (column == "").any() and (key == "image" or (column != "").any()):
             raise InputError(f"{path}: line {(column == '').idxmax()}: has no {key}; fill it in")

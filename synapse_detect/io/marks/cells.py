@@ -12,11 +12,11 @@ import pandas as pd
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import check_size, reading, valid_text
 from synapse_detect.io.limits import MAX_TABLE_BYTES
+from synapse_detect.io.table_names import SHEET_SUFFIXES
 
 SEPARATORS = ",;\t| "
 MAX_LINES_ABOVE_HEADER = 100
 NO_HEADER = "has no header with y and x; start it with image,z,y,x"
-SHEET_SUFFIXES = (".xlsx", ".xlsm", ".ods")
 OLD_EXCEL_START = b"\xd0\xcf\x11\xe0"  # Fiji saves plain text as .xls too.
 SUMMARY_WORDS = ("total", "totals", "sum", "average", "mean")
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from synapse_detect.io.files import check_size
-from synapse_detect.io.limits import MAX_XML_BYTES
+from synapse_detect.io.limits import MAX_ANNOTATION_BYTES
 from synapse_detect.io.marks.entries import MOST_PAIR_NM, Entries, entry_table, paired
 
 CLEFTS = "volumes/labels/clefts"
@@ -26,7 +26,7 @@ def read_annotations(path: Path) -> Entries:
     with h5py.File(path, locking=False) as file:
         group = file["annotations"]
         names = [name for name in ("ids", "types", "locations", "presynaptic_site/partners") if name in group]
-        check_size(path, sum(group[name].nbytes for name in names), MAX_XML_BYTES)
+        check_size(path, sum(group[name].nbytes for name in names), MAX_ANNOTATION_BYTES)
         ids, types = group["ids"][:], group["types"].asstr()[:]
         places_nm = group["locations"][:].reshape(-1, 3) + group.attrs.get("offset", 0)
         pairs = group[names[3]][:].reshape(-1, 2) if len(names) > 3 else np.empty((0, 2), int)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.files import check_size, reading
+from synapse_detect.io.files import check_size, read_limited, reading
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.formats import (
     HDF5,
@@ -19,29 +19,27 @@ from synapse_detect.io.images.formats import (
     is_image,
     split_dataset,
 )
-from synapse_detect.io.limits import MAX_ROI_BYTES, MAX_XML_BYTES
+from synapse_detect.io.limits import MAX_ANNOTATION_BYTES, MAX_ROI_BYTES
 from synapse_detect.io.marks.archives import read_members
-from synapse_detect.io.marks.cells import SHEET_SUFFIXES
 from synapse_detect.io.marks.entries import Entries
 from synapse_detect.io.marks.tables import read_table
 from synapse_detect.io.marks.xml_marks import read_xml
 from synapse_detect.io.options import MarkOptions
+from synapse_detect.io.table_names import SHEET_SUFFIXES, SURE_TABLE_SUFFIXES, TABLE_SUFFIXES
 
 XML_SUFFIXES = (".xml", ".nml")
 # In a folder, a JPEG is more likely a preview than a mask.
+MASK_SUFFIXES = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in JPEG.suffixes)
 MARK_SUFFIXES = (
-    ".csv",
-    ".tsv",
     ".roi",
     ".zip",
     ".nmx",
     ".mod",
     ".annotations",
-    *SHEET_SUFFIXES,
     *XML_SUFFIXES,
+    *SURE_TABLE_SUFFIXES,
+    *MASK_SUFFIXES,
 )
-MARK_SUFFIXES += tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in JPEG.suffixes)  # type: ignore[assignment]
-TABLE_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".xls", *SHEET_SUFFIXES)
 UNREAD_FORMATS = {
     "an Amira file": ".am .hx .landmarkascii",
     "a skeleton in SWC": ".swc",
@@ -72,11 +70,11 @@ def read_file(path: Path, images: Sequence[Image], is_an_image: bool, options: M
             return _from_image(path, images, is_an_image, options)
         path.stat()
         if suffix in XML_SUFFIXES:
-            return [read_xml(str(path), _content(path, MAX_XML_BYTES))]
+            return [read_xml(str(path), read_limited(path, MAX_ANNOTATION_BYTES))]
         if suffix == ".json":
             return _from_json(path)
         if suffix in (".zip", ".nmx") and (
-            texts := read_members(path, (".nml", "annotation.xml"), MAX_XML_BYTES)
+            texts := read_members(path, (".nml", "annotation.xml"), MAX_ANNOTATION_BYTES)
         ):
             return [read_xml(str(path), text) for text in texts]
         if suffix == ".nmx":
@@ -86,7 +84,7 @@ def read_file(path: Path, images: Sequence[Image], is_an_image: bool, options: M
 
             is_one = suffix == ".roi"
             contents = (
-                [_content(path, MAX_ROI_BYTES)] if is_one else read_members(path, ".roi", MAX_ROI_BYTES)
+                [read_limited(path, MAX_ROI_BYTES)] if is_one else read_members(path, ".roi", MAX_ROI_BYTES)
             )
             return [read_rois(str(path), contents)]
         if suffix not in (".csv", ".tsv", *SHEET_SUFFIXES):
@@ -95,12 +93,12 @@ def read_file(path: Path, images: Sequence[Image], is_an_image: bool, options: M
             if suffix in (".mod", ".fid"):
                 return [imod.read_model(path, images[0].pixel_size_nm)]
             if imod.is_point_list(path):
-                check_size(path, path.stat().st_size, MAX_XML_BYTES)
+                check_size(path, path.stat().st_size, MAX_ANNOTATION_BYTES)
                 return [imod.read_point_list(path, images[0].pixel_size_nm)]
         try:
             return [read_table(path)]
         except InputError as error:
-            if suffix in TABLE_SUFFIXES or "has no header" not in str(error):
+            if suffix in ("", *TABLE_SUFFIXES) or "has no header" not in str(error):
                 raise
             raise _unread(path) from None
 
@@ -114,7 +112,7 @@ def _unread(path: Path, what: str | None = None) -> InputError:
 
 
 def _from_json(path: Path) -> list[Entries]:
-    content = json.loads(_content(path, MAX_XML_BYTES))
+    content = json.loads(read_limited(path, MAX_ANNOTATION_BYTES))
     if isinstance(content, dict) and "layers" in content:
         from synapse_detect.io.marks.neuroglancer import read_state
 
@@ -134,7 +132,7 @@ def _from_image(
         if contents := rois_in_tiff(path):
             return [read_rois(str(path), contents)]
     if (path / "info").is_file() and "annotation_type" in (
-        info := json.loads(_content(path / "info", MAX_XML_BYTES))
+        info := json.loads(read_limited(path / "info", MAX_ANNOTATION_BYTES))
     ):
         from synapse_detect.io.marks.neuroglancer import read_precomputed
 
@@ -150,9 +148,4 @@ def _from_image(
         return []
     from synapse_detect.io.marks.masks import read_mask
 
-    return [read_mask(path, images[0].options.axes, options)]
-
-
-def _content(path: Path, limit_bytes: int) -> bytes:
-    check_size(path, path.stat().st_size, limit_bytes)
-    return path.read_bytes()
+    return [read_mask(path, images[0].options.mask_axes, options)]

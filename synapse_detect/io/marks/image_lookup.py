@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from synapse_detect.errors import InputError
-from synapse_detect.io.files import valid_text
+from synapse_detect.errors import InputError, some_of
+from synapse_detect.io.files import list_folder, valid_text
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.formats import IMAGE_SUFFIXES
 
@@ -87,8 +87,13 @@ class ImageFinder:
 
     def examples(self) -> str:
         """A few of the names, for messages."""
-        names = list(self._exact)
-        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        return some_of(list(self._exact))
+
+    def named_files(self, folder: Path, suffixes: tuple[str, ...], image_paths: set[Path]) -> list[Path]:
+        """Those that are named after an image. Beside the images, such files are the microscope's notes."""
+        if any(path.parent == folder.resolve() for path in image_paths):
+            return []
+        return [path for path in list_folder(folder, suffixes) if self.find_by_file(path)]
 
     def _find(self, source: str, name: str) -> Target | None:
         *folders, file_name = _parts(name)

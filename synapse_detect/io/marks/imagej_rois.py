@@ -10,7 +10,7 @@ import pandas as pd
 from roifile import ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.polygons import there_and_back
+from synapse_detect.geometry.polygons import midpoint, there_and_back
 from synapse_detect.io.files import damaged
 from synapse_detect.io.images.tiff_layout import open_tiff
 from synapse_detect.io.marks.entries import (
@@ -93,7 +93,7 @@ def _rows(roi: ImagejRoi) -> list[dict]:
     if roi.roitype == ROI_TYPE.POINT:
         return _point_rows(roi)
     if roi.roitype in LINES:
-        x, y = _midpoint(line := np.asarray(roi.coordinates(), float))
+        x, y = midpoint(line := np.asarray(roi.coordinates(), float))
         return [{"y": y, "x": x, "outline": there_and_back(line[:, ::-1])}]
     if roi.roitype in (ROI_TYPE.RECT, ROI_TYPE.OVAL) and not roi.composite:
         left, top, width, height = rectangle_of(roi)
@@ -115,11 +115,6 @@ def _point_rows(roi: ImagejRoi) -> list[dict]:
         for row, counter, plane in zip(rows, roi.counters, roi.counter_positions.tolist(), strict=True):
             row |= {"counter": int(counter)} | ({"plane": plane - 1} if plane else {})
     return rows
-
-
-def _midpoint(vertices: np.ndarray) -> list[float]:
-    distances = np.append(0, np.cumsum(np.linalg.norm(np.diff(vertices, axis=0), axis=1)))
-    return [float(np.interp(distances[-1] / 2, distances, values)) for values in vertices.T]
 
 
 def _centroid(vertices: np.ndarray) -> list[float]:

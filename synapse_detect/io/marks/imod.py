@@ -13,7 +13,7 @@ import pandas as pd
 from skimage.measure import centroid
 
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.polygons import window_of
+from synapse_detect.geometry.polygons import midpoint, there_and_back, window_of
 from synapse_detect.io.exports.imod import PARTNERS_OBJECT
 from synapse_detect.io.images.calibration import length_nm
 from synapse_detect.io.marks.entries import Entries, entry_table, label_from_name, type_from_name
@@ -73,11 +73,10 @@ def _marks(points_xyz: np.ndarray, size_nm: float, flags: Any, are_loose: bool =
     ):
         yield from ({"z": z, "y": y, "x": x} for z, (y, x) in zip(layers, points, strict=True))
         return
-    outline = np.vstack([points, points[-2:0:-1]]) if is_line else points
+    outline = there_and_back(points) if is_line else points
     corner, inside = window_of(outline)
     if is_line or not inside.any():
-        along_nm = np.append(0, steps_nm.cumsum())
-        y, x = (np.interp(along_nm[-1] / 2, along_nm, axis) for axis in points.T)
+        y, x = midpoint(points)
     else:
         y, x = centroid(inside) + corner
     yield {"z": layers[0], "y": y, "x": x, "outline": outline}

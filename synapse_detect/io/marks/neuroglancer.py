@@ -10,7 +10,7 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.exports.neuroglancer import ANNOTATIONS_TYPE, record_type
 from synapse_detect.io.files import check_size
 from synapse_detect.io.images.calibration import length_nm
-from synapse_detect.io.limits import MAX_XML_BYTES
+from synapse_detect.io.limits import MAX_ANNOTATION_BYTES
 from synapse_detect.io.marks.entries import Entries, entry_table, label_from_name, paired, type_from_name
 
 
@@ -81,7 +81,7 @@ def read_precomputed(folder: Path, info: dict[str, Any]) -> Entries:
         cells = ts.KvStore.open(spec).result()
         for key in cells.list().result():
             content = cells[key]
-            check_size(folder, size_bytes := size_bytes + len(content), MAX_XML_BYTES)
+            check_size(folder, size_bytes := size_bytes + len(content), MAX_ANNOTATION_BYTES)
             count = int(np.frombuffer(content, "<u8", 1)[0])
             parts.append(np.frombuffer(content, dtype, count, 8))
             ids.append(np.frombuffer(content, "<u8", count, 8 + count * dtype.itemsize))

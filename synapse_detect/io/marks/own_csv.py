@@ -16,8 +16,8 @@ from synapse_detect.io.marks.cells import column_key
 from synapse_detect.io.marks.columns import Columns
 from synapse_detect.io.marks.entries import BACKGROUND, REGION, SYNAPSE, Entries, entry_table
 from synapse_detect.io.marks.records import Marks, by_name, tidy_regions
+from synapse_detect.io.table_names import IMAGE_KEYS
 
-IMAGE_KEYS = ("image", "file", "filename", "file name", "file_name", "image name", "image_name")
 TYPE_KEYS = ("type", "synapse type", "synapse_type")
 # As R, MATLAB and people write an empty cell.
 NOTHING = ("na", "n/a", "nan", "null", "none", "?", "-", "unknown")

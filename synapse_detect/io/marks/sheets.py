@@ -10,15 +10,15 @@ from python_calamine import CalamineWorkbook
 
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import check_size
-from synapse_detect.io.limits import MAX_XML_BYTES
+from synapse_detect.io.limits import MAX_ANNOTATION_BYTES
 
 
 def sheet_text(path: Path, has_header: Callable[[list[str]], bool], rows_searched: int) -> str:
     """Empty if no sheet has such a header. Rows keep their numbers."""
-    check_size(path, path.stat().st_size, MAX_XML_BYTES)
+    check_size(path, path.stat().st_size, MAX_ANNOTATION_BYTES)
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            check_size(path, sum(member.file_size for member in archive.infolist()), MAX_XML_BYTES)
+            check_size(path, sum(member.file_size for member in archive.infolist()), MAX_ANNOTATION_BYTES)
     with CalamineWorkbook.from_path(path) as book:
         sheets = {
             name: [

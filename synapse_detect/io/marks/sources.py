@@ -93,11 +93,17 @@ def _entries(
 def _file_entries(
     source: Path, images: Sequence[Image], image_paths: set[Path], options: MarkOptions
 ) -> Iterator[tuple[Entries, Path, bool]]:
-    is_folder = is_plain_folder(source)
+    is_folder, paths = is_plain_folder(source), [source]
+    if is_folder:
+        finder = ImageFinder([image.whole for image in images])
+        paths = [
+            *list_folder(source, MARK_SUFFIXES),
+            *finder.named_files(source, (".txt", ".json"), image_paths),
+        ]
     found = [
         # An unzipped RoiSet names its files after the ROIs.
         (entries, path, is_folder and path.suffix.lower() != ".roi")
-        for path in (list_folder(source, MARK_SUFFIXES) if is_folder else [source])
+        for path in paths
         for entries in read_file(path, images, path.resolve() in image_paths, options)
     ]
     if not found:

@@ -13,7 +13,8 @@ from synapse_detect.io.files import PathLike
 from synapse_detect.io.marks.cells import read_cells
 from synapse_detect.io.marks.columns import Columns
 from synapse_detect.io.marks.entries import SYNAPSE, Entries, entry_table
-from synapse_detect.io.marks.own_csv import IMAGE_KEYS, read_own
+from synapse_detect.io.marks.own_csv import read_own
+from synapse_detect.io.table_names import IMAGE_KEYS
 
 _FIJI_MEASUREMENTS = {"area", "mean", "stddev", "intden", "xm", "slice", "frame", "counter"}
 _LENGTH_KEY = re.compile(r"([zyx])[\s_]*[(\[]?(nm|um|μm)[)\]]?")
