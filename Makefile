@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCH ?= --write
 
 .PHONY: install demo test lint bench accuracy robustness volumes measuring audits formats gpu-check
 
@@ -24,27 +25,30 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 
 bench: install
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(BENCH)
+	$(BIN)/python -m benchmarks.scale $(BENCH)
+	$(BIN)/python -m benchmarks.launches $(BENCH)
 
 accuracy: install
-	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.accuracy $(BENCH)
+	$(BIN)/python -m benchmarks.review $(BENCH)
 
 robustness: install
-	$(BIN)/python -m benchmarks.robustness
-	$(BIN)/python -m benchmarks.marked_area
+	$(BIN)/python -m benchmarks.robustness $(BENCH)
+	$(BIN)/python -m benchmarks.marked_area $(BENCH)
 
 volumes: install
-	$(BIN)/python -m benchmarks.volumes
-	$(BIN)/python -m benchmarks.many_marks
+	$(BIN)/python -m benchmarks.volumes $(BENCH)
+	$(BIN)/python -m benchmarks.many_marks $(BENCH)
 
 measuring: install
-	$(BIN)/python -m benchmarks.measuring
+	$(BIN)/python -m benchmarks.measuring $(BENCH)
 
 audits: install
-	$(BIN)/python -m benchmarks.audits
+	$(BIN)/python -m benchmarks.audits $(BENCH)
 
 formats: install
-	$(BIN)/python -m benchmarks.formats
+	$(BIN)/python -m benchmarks.formats $(BENCH)
 
 # Uses the environment as it is, because GPU machines are often offline.
 gpu-check:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from synapse_detect import kernels
 from synapse_detect.geometry.coordinates import corner_nm_to_px, px_to_corner_nm
@@ -50,12 +49,11 @@ class Layers(NamedTuple):
         return self.pixels[points_nm[:, 0].long(), y.clamp(0, height - 1), x.clamp(0, width - 1)]
 
     def squares(self, layer: Tensor, top: Tensor, left: Tensor, side_px: int) -> Tensor:
-        """(...) indices -> (..., side, side) pixels. They are copied by rows, which is far faster."""
+        """(...) indices -> (..., side, side) pixels. One flat index is several times as fast as three."""
         _, height, width = self.pixels.shape
-        rows = torch.arange(0, side_px * width, width, device=top.device)
-        starts = ((layer * height + top) * width + left)[..., None] + rows
-        runs = self.pixels.flatten().unfold(0, side_px, 1)
-        return F.embedding(starts, runs)
+        offsets = torch.arange(side_px, device=top.device)
+        at = ((layer * height + top) * width + left)[..., None, None] + (offsets[:, None] * width + offsets)
+        return self.pixels.flatten().index_select(0, at.flatten()).view(at.shape)
 
     def patches(self, points_nm: Tensor, size_px: int, nm_per_px: float, turns: Tensor) -> Tensor:
         """(m, 3) centres -> (m, size, size). `turns` is (2, 2) or (m, 2, 2), from `turn`."""
