@@ -88,8 +88,11 @@ class ImageFrame:
         """(n,) whether each lies in the tissue that is counted, and can be drawn."""
         counted = in_span(points, self._start, self._stop).all(1)
         rows = np.flatnonzero(counted)
-        keys, owners = np.unique(self._keys(points[rows]), axis=0, return_inverse=True)
-        groups = np.split(rows[np.argsort(owners.ravel())], np.bincount(owners.ravel()).cumsum())
+        keys = self._keys(points[rows])  # Sorting these as rows would take several times as long.
+        _, firsts, owners = np.unique(
+            keys @ (self._shape[1:].prod(), self._shape[2], 1), return_index=True, return_inverse=True
+        )
+        keys, groups = keys[firsts], np.split(rows[np.argsort(owners)], np.bincount(owners).cumsum())
         for key, own in zip(map(tuple, keys.tolist()), groups, strict=False):
             if key not in self._sheets:
                 counted[own] = False
