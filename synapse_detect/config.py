@@ -175,7 +175,7 @@ class VoterSettings(Frozen):
     nm_per_px: tuple[CubeStep, CubeStep, CubeStep] = Field((30.0, 20.0, 24.0), description="Its scales")
     width: int = Field(16, ge=1, le=256, description="Channels of the first convolution; the rest have twice")
     steps: int = Field(1600, ge=1, description="Training steps of 32 cubes")
-    views: int = Field(3, ge=1, le=8, description="Mirrors that are averaged")
+    views: int = Field(4, ge=1, le=8, description="Mirrors that are averaged")
 
 
 class WholeSettings(Frozen):
