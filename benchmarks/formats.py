@@ -85,7 +85,7 @@ def exports(folder, _):
     images = open_images(stores.ome(folder / "e.zarr", np.zeros((500, 100, 100), np.uint8), [40, 8, 8]))
     places = np.random.default_rng(0).uniform(3, (495, 95, 95), (100_000, 3))
     table = pd.DataFrame(places, columns=["z", "y", "x"]).round({"z": 0}).assign(score=0.5, type="spine")
-    table[PARTNER_COLUMNS] = np.hstack([table[["z", "y", "x"]] + (0, 0, step) for step in (-2, 2)])
+    table[PARTNER_COLUMNS] = np.hstack([table[["z", "y", "x"]] + np.array([0, 0, step]) for step in (-2, 2)])
     for name in EXPORTS:
         times_s = []
         for count in (10, 10_000, 100_000):

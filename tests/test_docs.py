@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from synapse_detect import InputError, Settings
 from synapse_detect.config import PRESETS
-from synapse_detect.model import fitting
+from synapse_detect.model import fitting, slimming
 from synapse_detect.model.pretrained import download
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 
@@ -27,7 +27,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TUTORIALS = sorted(ROOT.glob("docs/tutorial-*.md"))
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 TRAIN_BRIEFLY = """
-from synapse_detect.model import fitting
+from synapse_detect.model import fitting, slimming
+slimming.PATCHES = 32
 
 def briefly(scene, labelled, settings, *others, fit=fitting.train_encoder):
     return fit(scene, labelled, settings.model_copy(update={"steps": 40}), *others)
@@ -148,6 +149,7 @@ def user_folder(tmp_path, monkeypatch, model_path):
     pd.DataFrame(marks, columns=["z", "y", "x"]).assign(image="s1.tif").to_csv("marks.csv", index=False)
     for name in ("train_encoder", "fit_examples", "DIRT_EXAMPLES"):
         monkeypatch.setattr(fitting, name, getattr(fitting, name))  # so that it is put back
+    monkeypatch.setattr(slimming, "PATCHES", slimming.PATCHES)
     exec(TRAIN_BRIEFLY, {})
 
 
