@@ -190,6 +190,7 @@ class WholeSettings(Frozen):
     voter: VoterSettings = VoterSettings()
     least_votes: float = Field(0.12, gt=0, description="A site with fewer is dropped")
     feature_layers: int = Field(5, ge=1, le=15, description="Layers over which features are averaged")
+    slim: bool = Field(False, description="Detect with the slim network, which costs accuracy here")
     feature_step_nm: float = Field(30.0, gt=0, description="Depth between them")
     spacing_nm: float | None = Field(
         None, gt=0, description="A quarter of the synapses have a neighbour this near; unset, as in the marks"
@@ -298,7 +299,13 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "fast": {
         "first_pass": {"passed": 4, "described": 0},
-        "whole": {"passed_share": 0.12, "voter": {"views": 2}, "least_votes": 0.4, "feature_layers": 3},
+        "whole": {
+            "passed_share": 0.12,
+            "voter": {"views": 2},
+            "least_votes": 0.4,
+            "feature_layers": 3,
+            "slim": True,
+        },
     },
     "accurate": {"first_pass": {"described": 6}, "features": {"views": 8, "slim": False}},
     "classic": {

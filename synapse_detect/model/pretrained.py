@@ -58,7 +58,7 @@ class Backbone(NamedTuple):
         return Backbone(Remembered(self.full.trunk), self.slim and Remembered(self.slim.trunk))
 
     def with_slim(self, scene: Scene, keypoints: Tensor) -> "Backbone":
-        if not self.full.trunk.settings.slim or not len(keypoints):
+        if not len(keypoints):
             return self
         # On one thread, whose rounding does not depend on the number of cores.
         (slim,) = map_in_order(partial(slimmed, self.full.trunk, scene), [keypoints], keypoints.device)

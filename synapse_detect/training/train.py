@@ -52,7 +52,9 @@ def prepare(
         )
     backbone = load_backbone(settings, stages, weights, device)
     data = read_training_set(images, marks, settings, stages, backbone, device, progress)
-    return replace(data, backbone=backbone and backbone.with_slim(data.scene, data.keypoints))
+    if backbone and (data.settings.whole if data.settings.is_whole else data.settings.features).slim:
+        return replace(data, backbone=backbone.with_slim(data.scene, data.keypoints))
+    return data
 
 
 def check_k(k: int, model: Model) -> None:

@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 import tifffile
 import torch
+from safetensors.torch import save_file
 
 from synapse_detect import (
+    Detector,
     ImageOptions,
     InputError,
     MarkOptions,
@@ -26,10 +28,12 @@ from synapse_detect.detection.scenes import read_slab
 from synapse_detect.detection.tiles import plan_tiles
 from synapse_detect.geometry.slabs import home_slabs
 from synapse_detect.io.images import Image
+from synapse_detect.model import slimming
 from synapse_detect.report.folder import write_report
 from synapse_detect.stages import polarity
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue, synthetic_volume
 from synapse_detect.training import sampling
+from tests.stages.test_features import ResNet
 
 SCALE = {"pixel_size_nm": 24, "section_thickness_nm": 40}
 
@@ -269,3 +273,19 @@ def test_the_synapses_of_a_stack_of_files_open_in_a_review(whole_detector, volum
     images = open_images(folder, ImageOptions(24, 40, stack=True))
     count = detect_to_folder(whole_detector, images, tmp_path / "out").summary["synapses"][0]
     assert len(Review(images, tmp_path / "review.csv", detections=tmp_path / "out").shown()) == count > 3
+
+
+def test_only_the_fast_preset_finds_whole_synapses_with_the_slim_network(
+    whole_settings, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(slimming, "PATCHES", 32)
+    save_file(ResNet().state_dict(), weights := tmp_path / "random.safetensors")
+    pixels, marks = synthetic_volume(0, (1200, 2400, 2400))
+    scale = {"pixel_size_nm": 24, "section_thickness_nm": 40}
+    changes = {"marking": "synapses", "threshold": 0.3, "features": {"kind": "pretrained", "patch_px": 17}}
+    assert Settings.preset("fast").whole.slim and not whole_settings.whole.slim
+    settings = whole_settings.changed(changes | {"whole": {"slim": True, "voter": {"steps": 80}}})
+    detector = Detector.fit(pixels, marks, settings, weights=weights, device="cpu", **scale)
+    assert "slim/conv1.weight" in detector.model.state()[1]
+    found = detector.to("cpu").detect_synapses(pixels, **scale)[["z", "y", "x"]].to_numpy()
+    assert (np.linalg.norm((found[:, None] - marks) * (40, 24, 24), axis=2).min(0) < 300).mean() > 0.7
