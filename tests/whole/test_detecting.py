@@ -1,6 +1,7 @@
 """A model of whole synapses, from clicks to files."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -93,11 +94,12 @@ def test_profiles_join_their_synapses(results, found):
 
 
 def test_low_scores_change_no_accepted_synapse(whole_detector, volume, found):
-    listed = whole_detector.detect_synapses(volume[2], 0)
-    assert len(listed) > len(found)
-    pd.testing.assert_frame_equal(
-        listed[listed["score"] >= whole_detector.threshold].reset_index(drop=True), found
-    )
+    # The model may list nothing below its own threshold, so a stricter one makes the low scores.
+    threshold = float(found["score"].median())
+    strict = replace(whole_detector, threshold=threshold)
+    accepted, listed = strict.detect_synapses(volume[2]), strict.detect_synapses(volume[2], 0)
+    assert len(listed) > len(accepted) > 0
+    pd.testing.assert_frame_equal(listed[listed["score"] >= threshold].reset_index(drop=True), accepted)
 
 
 def test_a_saved_model_on_a_worker_with_another_tile_size_gives_the_same_files(
@@ -142,7 +144,7 @@ def test_other_sections_give_the_same_synapses_and_thin_ones_are_not_all_read(
 def test_a_model_of_profiles_searches_thin_layers_once_and_lists_them_all(detector):
     pixels = synthetic_tissue(1, 300, 300, layers=7)[0]
     found = detector.detect(pixels, pixel_size_nm=PIXEL_SIZE_NM, section_thickness_nm=10)
-    layers = [found.loc[found["z"] == z, ["y", "x"]].to_numpy() for z in range(7)]
+    layers = [found.loc[found["z"] == z, ["y", "x"]].sort_values(["y", "x"]).to_numpy() for z in range(7)]
     assert (
         len(layers[6]) and np.array_equal(layers[0], layers[2]) and not np.array_equal(layers[2], layers[3])
     )
