@@ -44,7 +44,7 @@ class Run:
     """What `detect_to_folder` did.
 
     Attributes:
-        summary: The table in summary.csv.
+        summary: The table in summary.csv, with `animal` and `group` only where a study gives them.
         failures: One line for each image that could not be read, and so has no results.
         scored_pixels: The pixels that this call worked on.
         reused_pixels: Those whose work an earlier call had done.
@@ -354,10 +354,11 @@ def _read_summary(output: RunFolder) -> pd.DataFrame:
     types = {name: kind for name, kind in SUMMARY_COLUMNS.items() if kind != "str"}
     path = output.path / SUMMARY
     try:
-        summary = pd.read_csv(
-            path, dtype=types, converters=dict.fromkeys(SUMMARY_COLUMNS.keys() - types, unescape_cell)
-        )
-        return summary[list(SUMMARY_COLUMNS)]
+        texts = dict.fromkeys(SUMMARY_COLUMNS.keys() - types, unescape_cell)
+        summary = pd.read_csv(path, dtype=types, converters=texts, keep_default_na=False, na_values=[""])
+        summary = summary[list(SUMMARY_COLUMNS)]
+        # Outside a study, users label the summaries of their runs themselves, often under these names.
+        return summary.drop(columns=[name for name in ("animal", "group") if summary[name].isna().all()])
     except (KeyError, TypeError, ValueError):
         raise InputError(
             f"{path}: is no longer as detect wrote it; pass --overwrite to write it again"

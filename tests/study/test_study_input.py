@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
 
-from synapse_detect import ImageOptions, InputError, open_images
+from synapse_detect import ImageOptions, InputError, detect_to_folder, open_images
 
 
 @pytest.fixture(autouse=True)
@@ -61,3 +62,13 @@ def test_a_column_that_holds_the_animal_or_the_group_is_never_passed_over(header
     (tmp_path / "t/study.csv").write_text(f"{header}\nwt/m1/1.tif,1,wt\n")
     with pytest.raises(InputError, match="but none named"):
         facts("t/study.csv")
+
+
+def test_only_the_summary_of_a_study_has_groups_and_others_can_be_given_them(detector, tmp_path):
+    (tmp_path / "t/ko").rename("t/NA")  # a name, not a missing value
+    options = ImageOptions(pixel_size_nm=9)
+    study = detect_to_folder(detector, "t", "study", image_options=options).summary
+    assert study[["group", "animal"]].to_numpy().tolist() == [["NA", "m1"], ["wt", "m1"], ["wt", "m1"]]
+    plain = detect_to_folder(detector, "t/wt/m1", "plain", image_options=options).summary
+    joined = pd.concat({"control": plain, "treated": plain}, names=["group"])
+    assert joined.groupby("group").size().to_dict() == {"control": 2, "treated": 2}
