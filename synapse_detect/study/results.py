@@ -107,4 +107,6 @@ class Results:
                 self.folder / name,
                 usecols=lambda column: columns is None or column in columns,
                 converters=dict.fromkeys(TEXT_COLUMNS, unescape_cell),
+                keep_default_na=False,  # a group may be named NA or None
+                na_values=[""],
             )

@@ -4,6 +4,7 @@ import pytest
 import tifffile
 
 from synapse_detect import ImageOptions, InputError, detect_to_folder, open_images
+from synapse_detect.study.results import Results
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +70,7 @@ def test_only_the_summary_of_a_study_has_groups_and_others_can_be_given_them(det
     options = ImageOptions(pixel_size_nm=9)
     study = detect_to_folder(detector, "t", "study", image_options=options).summary
     assert study[["group", "animal"]].to_numpy().tolist() == [["NA", "m1"], ["wt", "m1"], ["wt", "m1"]]
+    assert Results(tmp_path / "study").summary["group"].tolist() == ["NA", "wt", "wt"]
     plain = detect_to_folder(detector, "t/wt/m1", "plain", image_options=options).summary
     joined = pd.concat({"control": plain, "treated": plain}, names=["group"])
     assert joined.groupby("group").size().to_dict() == {"control": 2, "treated": 2}
