@@ -30,7 +30,7 @@ from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Tile
 from synapse_detect.io.addresses import Address
-from synapse_detect.io.files import PathLike, unescape_cell
+from synapse_detect.io.files import PathLike, read_written_table
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
 from synapse_detect.io.replacing import files_within
@@ -354,9 +354,7 @@ def _read_summary(output: RunFolder) -> pd.DataFrame:
     types = {name: kind for name, kind in SUMMARY_COLUMNS.items() if kind != "str"}
     path = output.path / SUMMARY
     try:
-        texts = dict.fromkeys(SUMMARY_COLUMNS.keys() - types, unescape_cell)
-        summary = pd.read_csv(path, dtype=types, converters=texts, keep_default_na=False, na_values=[""])
-        summary = summary[list(SUMMARY_COLUMNS)]
+        summary = read_written_table(path, SUMMARY_COLUMNS.keys() - types, dtype=types)[list(SUMMARY_COLUMNS)]
         # Outside a study, users label the summaries of their runs themselves, often under these names.
         return summary.drop(columns=[name for name in ("animal", "group") if summary[name].isna().all()])
     except (KeyError, TypeError, ValueError):

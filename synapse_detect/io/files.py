@@ -74,6 +74,14 @@ def _escape_cell(cell: Any) -> Any:
     return valid_text(f"'{cell}" if re.match(_NEEDS_ESCAPE, cell) else cell)
 
 
+def read_written_table(path: Path, text_columns: Iterable[str], **options: Any) -> "pd.DataFrame":
+    """What `write_table` wrote. Only an empty cell is missing: a group may be named NA."""
+    import pandas as pd
+
+    converters = dict.fromkeys(text_columns, unescape_cell)
+    return pd.read_csv(path, converters=converters, keep_default_na=False, na_values=[""], **options)
+
+
 def unescape_cell(cell: str) -> str:
     """Undo the escaping of `write_table`."""
     return cell[1:] if re.match(f"'{_NEEDS_ESCAPE}", cell) else cell

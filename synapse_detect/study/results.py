@@ -9,7 +9,7 @@ import pandas as pd
 
 from synapse_detect.batch.results import DETECTIONS, SUMMARY, SUMMARY_COLUMNS, SYNAPSES, TYPES
 from synapse_detect.errors import InputError
-from synapse_detect.io.files import PathLike, reading, unescape_cell
+from synapse_detect.io.files import PathLike, read_written_table, reading
 from synapse_detect.io.images import Image, open_images
 from synapse_detect.io.options import ImageOptions
 from synapse_detect.io.run_record import RECORD, read_record
@@ -103,10 +103,8 @@ class Results:
 
     def _table(self, name: str, columns: set[str] | None = None) -> pd.DataFrame:
         with reading(self.folder / name, "a table of results"):
-            return pd.read_csv(
+            return read_written_table(
                 self.folder / name,
+                TEXT_COLUMNS,
                 usecols=lambda column: columns is None or column in columns,
-                converters=dict.fromkeys(TEXT_COLUMNS, unescape_cell),
-                keep_default_na=False,  # a group may be named NA or None
-                na_values=[""],
             )
