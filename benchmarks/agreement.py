@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect import Detector, Settings
-from synapse_detect.geometry.neighbours import nearest_row
+from synapse_detect.geometry.row_neighbours import nearest_row
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 
 SAME_WITHIN_NM = 30.0

@@ -19,7 +19,7 @@ from benchmarks.speed import race
 from benchmarks.tables import parser_for, publish
 from synapse_detect import ImageOptions, detect_to_folder, open_images, read_marks
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
-from synapse_detect.geometry.neighbours import row_pairs
+from synapse_detect.geometry.row_neighbours import row_pairs
 from synapse_detect.progress import silent
 from synapse_detect.training.details import with_measurer
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, WHOLE_MATCH_RADIUS_NM, claim

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from synapse_detect.geometry import coordinates
-from synapse_detect.geometry.neighbours import nearest_row, nearest_within
+from synapse_detect.geometry.neighbours import nearest_within
+from synapse_detect.geometry.row_neighbours import nearest_row
 
 POINTS = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 60), st.integers(0, 60)), max_size=20)
 

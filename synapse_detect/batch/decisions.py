@@ -11,7 +11,7 @@ from synapse_detect.config import Settings
 from synapse_detect.detection.candidates import CANDIDATE
 from synapse_detect.detection.profiles import ScoredLayer
 from synapse_detect.geometry.coordinates import px_to_corner_nm
-from synapse_detect.geometry.neighbours import nearest_row, row_pairs
+from synapse_detect.geometry.row_neighbours import nearest_row, row_pairs
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks, read_marks
 from synapse_detect.io.options import MarkOptions

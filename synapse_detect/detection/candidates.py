@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from synapse_detect.geometry.blocks import Block, Frames
+from synapse_detect.geometry.blocks import Block
+from synapse_detect.geometry.frames import Frames
 from synapse_detect.kernels.devices import to_arrays, to_device
 from synapse_detect.model import Embedded, Model
 from synapse_detect.stages.layers import Scene

@@ -9,7 +9,7 @@ import pandas as pd
 
 from synapse_detect.detection.candidates import MEASURED_FIELDS
 from synapse_detect.geometry.coordinates import px_to_corner_nm, px_to_index
-from synapse_detect.geometry.neighbours import row_pairs
+from synapse_detect.geometry.row_neighbours import row_pairs
 
 # A synapse is a disc some 200 to 500 nm across, so one profile lies within about a radius of the next.
 LINK_RADIUS_NM = 200.0

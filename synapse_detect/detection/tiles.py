@@ -17,7 +17,8 @@ from synapse_detect.detection.scenes import read_blocks, stacked_scene
 from synapse_detect.detection.tissue_area import measure_tissue
 from synapse_detect.detection.whole_synapses import embed_in_cores, score_slab
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import MOST_SECTION_NM, Block, Frames, Tile, has_depth
+from synapse_detect.geometry.blocks import MOST_SECTION_NM, Block, Tile, has_depth
+from synapse_detect.geometry.frames import Frames
 from synapse_detect.geometry.slabs import home_slabs, image_tiles, layer_stride, source_layer
 from synapse_detect.io.images import Image
 from synapse_detect.kernels.devices import or_on_cpu

@@ -9,7 +9,8 @@ from synapse_detect.detection.candidates import ScoredBlock, measured, new_candi
 from synapse_detect.detection.restriction import read_restriction
 from synapse_detect.detection.scenes import read_slab
 from synapse_detect.detection.tissue_area import measure_tissue
-from synapse_detect.geometry.blocks import SEAM_NM, Block, Frames
+from synapse_detect.geometry.blocks import SEAM_NM, Block
+from synapse_detect.geometry.frames import Frames
 from synapse_detect.geometry.slabs import Slab, spacing_nm
 from synapse_detect.io.images import Image
 from synapse_detect.model import Embedded, Model

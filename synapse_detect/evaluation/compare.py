@@ -14,7 +14,7 @@ from synapse_detect.evaluation.inputs import PLACE, Placed, label, place_by_name
 from synapse_detect.evaluation.mask_truth import is_mask, linked_profiles
 from synapse_detect.evaluation.whole import Matched, marking_without_images, match_whole
 from synapse_detect.geometry.coordinates import px_to_table_nm
-from synapse_detect.geometry.neighbours import row_pairs
+from synapse_detect.geometry.row_neighbours import row_pairs
 from synapse_detect.io.images import open_images
 from synapse_detect.io.marks import read_marks
 from synapse_detect.io.marks.entries import REGION

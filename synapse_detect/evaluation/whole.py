@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.evaluation.inputs import PLACE, Placed, are_in_regions
-from synapse_detect.geometry.neighbours import row_pairs
+from synapse_detect.geometry.row_neighbours import row_pairs
 from synapse_detect.io.marks.marking import recognise_marking
 from synapse_detect.io.marks.records import tidy_regions
 from synapse_detect.training.ranking import WHOLE_MATCH_RADIUS_NM, claim

@@ -1,23 +1,10 @@
-"""Points that lie near each other: as tensors for the stages, and as tables of any extent."""
+"""Points that lie near each other, as tensors for the stages."""
 
-from typing import Any, NamedTuple
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from synapse_detect import kernels
-
-
-class Nearest(NamedTuple):
-    """For each query. Where nothing is in reach the distance is infinite, and the index means nothing."""
-
-    at: Any
-    distance: Any
-
-    @property
-    def is_found(self) -> Any:
-        return self.distance < np.inf
+from synapse_detect.geometry.row_neighbours import Nearest
 
 
 def pairs_within(
@@ -57,28 +44,3 @@ def gap_to_better(points: Tensor, scores: Tensor, radius_nm: float, in_depth: bo
     return torch.full_like(scores, torch.inf).scatter_reduce_(
         0, weaker, gap_nm.where(is_better, torch.inf), "amin"
     )
-
-
-def row_pairs(queries: np.ndarray, rows: np.ndarray, radius: float, axes: int = 2) -> tuple[np.ndarray, ...]:
-    """The query, the row and the distance of each pair within `radius`.
-
-    Rows end in `axes` coordinates. Whole numbers before those, such as the image, are equal in a pair.
-    """
-    from scipy.spatial import KDTree  # SciPy is slow to import, and single layers never need it.
-
-    # Spread out, the layers share one tree, and no search reaches from one into another.
-    spread = np.r_[np.full(rows.shape[1] - axes, 2 * radius), np.ones(axes)]
-    found = KDTree(queries * spread).sparse_distance_matrix(
-        KDTree(rows * spread), radius, output_type="ndarray"
-    )
-    return found["i"], found["j"], found["v"]
-
-
-def nearest_row(queries: np.ndarray, rows: np.ndarray, radius: float, axes: int = 2) -> Nearest:
-    """The nearest of each query's `row_pairs`."""
-    query, row, gap = row_pairs(queries, rows, radius, axes)
-    order = np.lexsort((row, gap))
-    best = order[np.unique(query[order], return_index=True)[1]]
-    at, distance = np.zeros(len(queries), int), np.full(len(queries), np.inf)
-    at[query[best]], distance[query[best]] = row[best], gap[best]
-    return Nearest(at, distance)

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import torch
 
 from synapse_detect.config import Settings
-from synapse_detect.geometry.blocks import Block, Frames, Image, Span, Tile, grid, layer_windows, spans
+from synapse_detect.geometry.blocks import Block, Image, Span, Tile, grid, layer_windows, spans
+from synapse_detect.geometry.frames import Frames
 
 MOST_WORKING_LAYER_NM = 32.0
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from synapse_detect.geometry.neighbours import Nearest, nearest_row
+from synapse_detect.geometry.row_neighbours import Nearest, nearest_row
 from synapse_detect.io.images import Image
 
 

@@ -15,8 +15,9 @@ from synapse_detect.config import Settings
 from synapse_detect.detection.scenes import read_around
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import Frames, home_block
+from synapse_detect.geometry.blocks import home_block
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS, corner_nm_to_px
+from synapse_detect.geometry.frames import Frames
 from synapse_detect.geometry.polygons import as_drawn
 from synapse_detect.io.files import PathLike, check_output
 from synapse_detect.io.images import open_images

@@ -18,7 +18,7 @@ from synapse_detect.detection.linking import GUARD_NM
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Block
 from synapse_detect.geometry.coordinates import in_span, px_to_edge, px_to_index
-from synapse_detect.geometry.neighbours import nearest_row
+from synapse_detect.geometry.row_neighbours import nearest_row
 from synapse_detect.study.results import Results
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, WHOLE_MATCH_RADIUS_NM
 

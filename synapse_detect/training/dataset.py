@@ -15,9 +15,11 @@ from torch.nn import functional as F
 from synapse_detect.config import Settings
 from synapse_detect.detection.scenes import alike_groups, joined_scenes, read_scene, read_slab
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import Block, Frames, first_layers
+from synapse_detect.geometry.blocks import Block, first_layers
 from synapse_detect.geometry.coordinates import corner_nm_to_px, px_to_corner_nm
-from synapse_detect.geometry.neighbours import Nearest, nearest_within
+from synapse_detect.geometry.frames import Frames
+from synapse_detect.geometry.neighbours import nearest_within
+from synapse_detect.geometry.row_neighbours import Nearest
 from synapse_detect.geometry.slabs import Slab, spacing_nm
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks

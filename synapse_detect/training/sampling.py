@@ -11,8 +11,9 @@ import pandas as pd
 import torch
 
 from synapse_detect.config import Settings
-from synapse_detect.geometry.blocks import Block, Frames, Span, grid, has_depth, home_block
+from synapse_detect.geometry.blocks import Block, Span, grid, has_depth, home_block
 from synapse_detect.geometry.coordinates import in_span, px_to_index
+from synapse_detect.geometry.frames import Frames
 from synapse_detect.geometry.slabs import Slab, depth_spans, layer_stride, spacing_nm
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks

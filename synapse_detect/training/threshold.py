@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from synapse_detect.geometry.neighbours import row_pairs
+from synapse_detect.geometry.row_neighbours import row_pairs
 from synapse_detect.model import Calibration
 from synapse_detect.training.holdout import Judged
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, Ranking

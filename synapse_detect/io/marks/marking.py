@@ -8,7 +8,7 @@ import pandas as pd
 
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import MOST_SECTION_NM, has_depth
-from synapse_detect.geometry.neighbours import row_pairs
+from synapse_detect.geometry.row_neighbours import row_pairs
 from synapse_detect.io.images import Image
 
 # Two synapses are hardly ever this near. Profiles of one are, even if most of them were skipped.

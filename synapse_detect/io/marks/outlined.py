@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from synapse_detect.geometry.neighbours import nearest_row
+from synapse_detect.geometry.row_neighbours import nearest_row
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks.entries import SYNAPSE
 
