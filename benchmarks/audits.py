@@ -13,6 +13,7 @@ from benchmarks.tables import parser_for, publish
 from synapse_detect import Audit, ImageOptions, detect_to_folder, open_images
 from synapse_detect.study.audit import DEFAULT_SIZE, SIZE_PER_GROUP
 from synapse_detect.study.estimates import Study
+from synapse_detect.study.frame import NO_CANDIDATE
 from synapse_detect.study.intervals import around
 from synapse_detect.study.marked import MarkedTissue
 from synapse_detect.study.measures import Measure
@@ -30,16 +31,30 @@ def audited(detector, images, marks, **options):
     return audit, MarkedTissue(audit.results, audit.frames, marks)
 
 
-def simulated(frames, summary, points, audits, size=DEFAULT_SIZE):
-    """Draws are independent, so one long sequence is cut into audits."""
-    drawn, known = draw(frames, summary, 0, range(audits * size)), {}
+def simulated(marked, summary, audits, size=DEFAULT_SIZE, subset=None):
+    """Draws are independent, so one long sequence is cut into audits. `marked` has each `MarkedImage`."""
+    frames = [image.frame for image in marked]
+    drawn = draw(frames, summary, 0, range(audits * size))
     for one in drawn:
-        key = id(frames[one.image]), one.candidate, one.box
-        if key not in known:
-            known[key] = int(frames[one.image].holds(one.candidate, one.box, points[one.image]).sum())
-        one.answer = known[key]
-    expected, animals = [frame.expected for frame in frames], animal_numbers(summary)
-    return [Answers(drawn[start : start + size], expected, animals) for start in range(0, len(drawn), size)]
+        if one.counts[subset].is_open:
+            one.counts[subset].answer = marked[one.image].count(one.candidate, one.box, subset)
+    expected, animals = [frame.expected(subset) for frame in frames], animal_numbers(summary)
+    return [
+        Answers(drawn[start : start + size], expected, animals, subset)
+        for start in range(0, len(drawn), size)
+    ]
+
+
+def held(audit, marked, true, raw, audits, subset=None):
+    summary = audit.results.summary
+    answers = simulated(marked.images, summary, audits, subset=subset)
+    ends = np.array([around(own.total(np.ones(len(summary)))) for own in answers])
+    return {
+        "raw": summary[raw].sum() / true,
+        "corrected": ends[:, 0].mean() / true,
+        "held": ((ends[:, 1] <= true) & (true <= ends[:, 2])).mean(),
+        "half-width": np.median(ends[:, 2] - ends[:, 0]) / true,
+    }
 
 
 def coverage(name, options):
@@ -51,22 +66,39 @@ def coverage(name, options):
             detector = accuracy.Trial(source, *halves, 0).trained("default", options.keep)
             area = {"within": trial.truth} if is_whole else {}
             audit, marked = audited(detector, trial.images, trial.truth, **area)
-            true = audit.frames[0].counts(marked.points[0]).sum() if is_whole else len(marked.marks.synapses)
-            summary = audit.results.summary
-            ends = np.array(
-                [
-                    around(answers.total(np.ones(len(summary))))
-                    for answers in simulated(audit.frames, summary, marked.points, options.audits)
-                ]
+            true = sum(image.frame.counts(image.points).sum() for image in marked.images)
+            raw = "counted_synapses" if is_whole else "profiles"
+            yield {"set": f"{name} {halves[1]}", "case": case} | held(
+                audit, marked, true, raw, options.audits
             )
-            yield {
-                "set": f"{name} {halves[1]}",
-                "case": case,
-                "raw": summary["counted_synapses" if is_whole else "profiles"].sum() / true,
-                "corrected": ends[:, 0].mean() / true,
-                "held": ((ends[:, 1] <= true) & (true <= ends[:, 2])).mean(),
-                "half-width": np.median(ends[:, 2] - ends[:, 0]) / true,
-            }
+
+
+def subsets(name, options):
+    """The same for the profiles in the counting frame, and for the synapses that they link to in a stack."""
+    if name in volumes.SETS:
+        return
+    for halves in ("ab", "ba"):
+        trial = accuracy.Trial(name, *halves, 0)
+        for case, source in {"own model": name, "foreign model": OTHER[name]}.items():
+            detector = accuracy.Trial(source, *halves, 0).trained("default", options.keep)
+            audit, marked = audited(detector, trial.images, trial.truth)
+            for subset in audit.frames[0].subsets:
+                true = sum(
+                    image.count(row, box, subset) * image.frame.scale(subset, box[0])
+                    for image in marked.images
+                    for row, box in pieces(image.frame)
+                )
+                raw = {"framed": "framed_profiles", "new": "counted_synapses"}[subset]
+                figures = held(audit, marked, true, raw, options.audits, subset)
+                yield {"set": f"{name} {halves[1]}", "case": case, "count": raw} | figures
+
+
+def pieces(frame):
+    """The candidate and the box of each."""
+    rings = [(row, frame.ring_box(row)) for row in range(len(frame.candidates))]
+    return rings + [
+        (NO_CANDIDATE, tuple(box)) for slab in range(len(frame.slabs)) for box in frame.fields(slab)[0]
+    ]
 
 
 def groups(name, options):
@@ -110,21 +142,20 @@ def groups(name, options):
             [audit.results.summary.assign(group=group, animal=animal) for group, animal, audit, _ in members],
             ignore_index=True,
         )
-        frames = [frame for *_, audit, _ in members for frame in audit.frames]
-        points = [part for *_, marked in members for part in marked.points]
+        images = [image for *_, marked in members for image in marked.images]
         for size in (DEFAULT_SIZE, 2 * SIZE_PER_GROUP):
             calls = []
-            for answers in simulated(frames, summary, points, options.audits, size):
+            for answers in simulated(images, summary, options.audits, size):
                 stretch = trial.random.lognormal(0, BETWEEN_ANIMALS, 2 * ANIMALS)[animal_numbers(summary)]
                 areas_um2 = summary["tissue_um2"].to_numpy() * stretch
-                measure = Measure("profiles_per_um2", summary["profiles"].to_numpy(), areas_um2, True)
-                rows = (next(Study(summary, [measure], own).comparisons()) for own in (None, answers))
+                measure = Measure("profiles_per_um2", summary["profiles"].to_numpy(), areas_um2)
+                rows = (next(Study(summary, [measure], own).comparisons()) for own in ({}, {None: answers}))
                 calls.append([not low <= 1 <= high for *_, low, high in rows])
             raw, corrected = np.mean(calls, 0)
             yield {"set": name, "case": case, "draws": size, "raw": raw, "corrected": corrected}
 
 
-PARTS = {"coverage": coverage, "groups": groups}
+PARTS = {"coverage": coverage, "subsets": subsets, "groups": groups}
 
 
 def main():

@@ -15,7 +15,8 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed, get_wo
 from distributed.client import ClosedClientError
 from distributed.utils import silence_logging_cmgr
 
-from synapse_detect.detection.tiles import ScoredBlock, Unreadable, score_tile
+from synapse_detect.detection.candidates import ScoredBlock
+from synapse_detect.detection.tiles import Unreadable, score_tile
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Tile

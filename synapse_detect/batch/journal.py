@@ -7,7 +7,6 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -95,11 +94,10 @@ class Journal:
         for z, spans, tissue_um2, candidates in self._database.execute(query, [self._keys[image]]):
             yield ScoredBlock(_block(image, z, spans), np.frombuffer(candidates, CANDIDATE), tissue_um2)
 
-    def tissue(self, image: int) -> Iterator[tuple[Block, float, bytes | None]]:
-        """The area and the coverage of one image's blocks, layer by layer."""
-        query = "SELECT z, spans, tissue_um2, coverage FROM blocks WHERE work = ? ORDER BY z, top, left"
-        for z, spans, tissue_um2, coverage in self._database.execute(query, [self._keys[image]]):
-            yield _block(image, z, spans), tissue_um2, coverage
+    def coverages(self, image: int) -> dict[Block, bytes | None]:
+        query = "SELECT z, spans, coverage FROM blocks WHERE work = ?"
+        rows = self._database.execute(query, [self._keys[image]])
+        return {_block(image, z, spans): coverage for z, spans, coverage in rows}
 
     def add_places(self, image: int, z: int, rows: np.ndarray) -> None:
         """For audits: a layer's rows of z, y, x, score and probability.
@@ -117,27 +115,16 @@ class Journal:
             return None
         return np.frombuffer(b"".join(parts[1:])).reshape(-1, 5), np.frombuffer(parts[0]).reshape(-1, 4)
 
-    @cached_property
-    def candidate_count(self) -> int:
-        return (
-            self._database.execute("SELECT sum(length(candidates)) FROM blocks").fetchone()[0]
-            // CANDIDATE.itemsize
-        )
+    def candidate_count(self, image: int) -> int:
+        query = "SELECT sum(length(candidates)) FROM blocks WHERE work = ?"
+        return self._database.execute(query, [self._keys[image]]).fetchone()[0] // CANDIDATE.itemsize
 
-    def tissue_um2(self, image: int) -> np.ndarray:
-        """The area of tissue in each layer."""
-        query = "SELECT sum(tissue_um2) FROM blocks WHERE work = ? GROUP BY z ORDER BY z"
-        return np.array(self._database.execute(query, [self._keys[image]]).fetchall())[:, 0]
-
-    def inverted_share(self, image: int) -> float | None:
-        """The share of the tissue in which light and dark were swapped; None without tissue."""
-        query = "SELECT sum(tissue_um2 * is_inverted) / sum(tissue_um2) FROM blocks WHERE work = ?"
-        return self._database.execute(query, [self._keys[image]]).fetchone()[0]
-
-    def absent_share(self, image: int) -> float:
-        """The share of the image that its store lacks. All blocks have nearly one size."""
-        query = "SELECT avg(absent_share) FROM blocks WHERE work = ?"
-        return self._database.execute(query, [self._keys[image]]).fetchone()[0]
+    def shares(self, image: int) -> dict[str, float | None]:
+        """That of the tissue which was inverted, and that of the image which its store lacks."""
+        columns = "sum(tissue_um2 * is_inverted) / sum(tissue_um2), avg(absent_share)"
+        query = f"SELECT {columns} FROM blocks WHERE work = ?"
+        inverted, absent = self._database.execute(query, [self._keys[image]]).fetchone()
+        return {"inverted_share": inverted, "absent_share": absent}
 
     def coverage(self, block: Block) -> bytes | None:
         query = "SELECT coverage FROM blocks WHERE (work, z, top, left) = (?, ?, ?, ?)"

@@ -1,68 +1,89 @@
 """Counts and mean sizes of one image, in all and by type."""
 
 import math
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from synapse_detect.model import Model
 
-TYPE_COLUMNS = {
-    "image": "str",
-    "type": "str",
-    "profiles": "int",
-    "profiles_per_um2": "float",
-    "synapses": "Int64",
-    "counted_synapses": "Int64",
-    "synapses_per_um3": "float",
-    "mean_length_nm": "float",
-    "mean_area_um2": "float",
-}
-_SUMS = ("profiles", "lengths", "length_nm", "synapses", "areas", "area_um2", "counted_synapses")
+SHORT_BELOW_NM, LONG_FROM_NM = 200, 400
+
+
+class Extents(NamedTuple):
+    tissue_um2: float
+    frame_um2: float
+    volume_um3: float | None
+    """None unless the image is a stack."""
 
 
 class Tally:
-    """What an edge cuts is counted, but is left out of the means."""
+    """Sizes come from the counting frame. To leave out all that an edge cuts would favour the small."""
 
     def __init__(self, model: Model) -> None:
         self._names, self._kinds = model.type_names, np.r_[0, 1 + model.type_numbers]
-        self._sums = np.zeros((len(_SUMS), 1 + len(self._names)))
+        self._sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(1 + len(self._names)))
 
-    def add_profiles(self, profiles: np.ndarray) -> None:
-        self._add(0, profiles, profiles["length_nm"])
+    def add_profiles(self, profiles: np.ndarray, is_framed: np.ndarray) -> None:
+        lengths_nm = np.where(is_framed, np.nan_to_num(profiles["length_nm"]), 0)
+        self._add(
+            profiles,
+            profiles=None,
+            framed=is_framed,
+            lengths=lengths_nm > 0,
+            length_nm=lengths_nm,
+            short=(lengths_nm > 0) & (lengths_nm < SHORT_BELOW_NM),
+            long=lengths_nm >= LONG_FROM_NM,
+        )
 
-    def add_synapses(self, synapses: np.ndarray, is_counted: np.ndarray) -> None:
-        self._add(3, synapses, synapses["area_um2"], is_counted)
+    def add_synapses(self, synapses: np.ndarray, is_counted: np.ndarray, weights: np.ndarray) -> None:
+        """`weights` are those of the counted ones in the mean area."""
+        self._add(synapses, synapses=None, counted=is_counted)
+        areas_um2 = np.nan_to_num(synapses["area_um2"][is_counted])
+        self._add(synapses[is_counted], areas=weights * (areas_um2 > 0), area_um2=weights * areas_um2)
 
-    def _add(self, first: int, records: np.ndarray, sizes: np.ndarray, *more: np.ndarray) -> None:
-        has_size, kinds = ~records["is_cut"] & (sizes > 0), self._kinds[records["type_example"]]
-        for row, values in enumerate((None, has_size, np.where(has_size, sizes, 0), *more), start=first):
-            self._sums[row] += np.bincount(kinds, values, self._sums.shape[1])
+    def _add(self, records: np.ndarray, **values: np.ndarray | None) -> None:
+        kinds = self._kinds[records["type_example"]]
+        for name, own in values.items():
+            self._sums[name] += np.bincount(kinds, own, 1 + len(self._names))
 
-    def in_all(self, tissue_um2: float, volume_um3: float | None) -> dict[str, Any]:
-        """`volume_um3` is None unless the image is a stack."""
-        return _figures(self._sums.sum(1), tissue_um2, volume_um3)
+    def in_all(self, extents: Extents) -> dict[str, Any]:
+        return self._figures(slice(None), extents)
 
-    def by_type(self, tissue_um2: float, volume_um3: float | None) -> list[dict[str, Any]]:
+    def by_type(self, extents: Extents) -> list[dict[str, Any]]:
         """Those that score too low to have a type come last, where there are any."""
-        kinds = [*enumerate(self._names, start=1), *[(0, "")] * bool(self._names and self._sums[:, 0].any())]
-        return [
-            {"type": name} | _figures(self._sums[:, kind], tissue_um2, volume_um3) for kind, name in kinds
-        ]
+        kinds = list(enumerate(self._names, start=1))
+        if kinds and any(sums[0] for sums in self._sums.values()):
+            kinds.append((0, ""))
+        return [{"type": name} | self._figures(kind, extents) for kind, name in kinds]
+
+    def _figures(self, kinds: int | slice, extents: Extents) -> dict[str, Any]:
+        sums = defaultdict(float, {name: float(own[kinds].sum()) for name, own in self._sums.items()})
+        framed_per_um2 = _ratio(sums["framed"], extents.frame_um2)
+        mean_nm = _ratio(sums["length_nm"], sums["lengths"])
+        figures = {
+            "profiles": sums["profiles"],
+            "tissue_um2": extents.tissue_um2,
+            "profiles_per_um2": _ratio(sums["profiles"], extents.tissue_um2),
+            "framed_profiles": sums["framed"],
+            "frame_um2": extents.frame_um2,
+            "framed_profiles_per_um2": framed_per_um2,
+            "mean_length_nm": round(mean_nm, 1),
+            "short_share": _ratio(sums["short"], sums["lengths"]),
+            "long_share": _ratio(sums["long"], sums["lengths"]),
+        }
+        if extents.volume_um3 is None:
+            per_um3 = framed_per_um2 / (mean_nm / 1e3) if sums["framed"] else framed_per_um2
+            return figures | {"size_frequency_per_um3": per_um3}
+        return figures | {
+            "synapses": sums["synapses"],
+            "counted_synapses": sums["counted"],
+            "counted_volume_um3": extents.volume_um3,
+            "synapses_per_um3": _ratio(sums["counted"], extents.volume_um3),
+            "mean_area_um2": _ratio(sums["area_um2"], sums["areas"]),
+        }
 
 
-def _figures(values: np.ndarray, tissue_um2: float, volume_um3: float | None) -> dict[str, Any]:
-    sums = dict(zip(_SUMS, values.tolist(), strict=True))
-    figures = {
-        "profiles": sums["profiles"],
-        "profiles_per_um2": sums["profiles"] / (tissue_um2 or math.nan),
-        "mean_length_nm": round(sums["length_nm"] / (sums["lengths"] or math.nan), 1),
-    }
-    if volume_um3 is None:
-        return figures
-    return figures | {
-        "synapses": sums["synapses"],
-        "counted_synapses": sums["counted_synapses"],
-        "synapses_per_um3": sums["counted_synapses"] / (volume_um3 or math.nan),
-        "mean_area_um2": sums["area_um2"] / (sums["areas"] or math.nan),
-    }
+def _ratio(part: float, whole: float) -> float:
+    return part / (whole or math.nan)

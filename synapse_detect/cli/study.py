@@ -27,7 +27,7 @@ def audit(
     mark_options: shared.MarkGroup,
 ) -> None:
     """Check a random sample of a run, blind, to correct its count. The same command goes on."""
-    session = sd.Audit(results, size, seed)
+    session = sd.Audit(results, size, seed, compare_layers=True)
     if answers_from is not None:
         session.answer_from(answers_from, mark_options)
     elif session.question() is not None:
@@ -39,6 +39,8 @@ def audit(
         open_audit(session)
         napari.run()
     typer.echo("{} of {} questions are settled.".format(*session.progress))
+    if session.unmarked:
+        typer.echo(f"{session.unmarked} draws lay outside the marked area, and the others stand in for them.")
     if count := session.count:
         typer.echo("The corrected count is {:,.0f} (95% interval {:,.0f} to {:,.0f}).".format(*count))
         typer.echo(f"For the densities, run: synapse-detect report {results}")
@@ -53,12 +55,13 @@ def report(
     """Densities by group with their intervals, corrected by the audit: report.html and estimates.csv."""
     table = sd.write_study_report(results, overwrite).table
     print_facts(first_measure(table) | {"Report": results / "report.html"})
-    rows = table[table["measure"].isin(table["measure"][:1])]
-    if not rows["covers"].str.contains("detector").any():
+    if not table["covers"].str.contains("detector").any():
         typer.echo(f"The detector's bias is not in these intervals; run: synapse-detect audit {results}")
 
 
 def first_measure(estimates: Any) -> dict[str, object]:
     """A line for each group."""
-    rows = estimates[estimates["measure"].isin(estimates["measure"][:1])].itertuples()
+    from synapse_detect.study.estimates import first_rows
+
+    rows = first_rows(estimates).itertuples()
     return {row.group: f"{row.estimate:.3f} ({row.low:.3f} to {row.high:.3f}) {row.measure}" for row in rows}

@@ -11,13 +11,13 @@ from pydantic import BaseModel
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import PathLike, atomic_path, reading
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
-from synapse_detect.study.frame import read_frames
+from synapse_detect.study.frame import Subset, read_frames
 from synapse_detect.study.intervals import Interval, around
 from synapse_detect.study.marked import MarkedTissue
 from synapse_detect.study.results import Results
 from synapse_detect.study.sample import Answers, Draw, animal_numbers, draw
 
-AUDITS = "audits"
+AUDITS, FORMAT = "audits", 2
 DEFAULT_SIZE, LEAST_SIZE, MOST_SIZE = 300, 30, 100_000
 # With fewer, the audit's own error would often hide a loss of a third.
 SIZE_PER_GROUP = 450
@@ -27,19 +27,29 @@ CONTEXT_NM, CONTEXT_DEPTH_NM = 500.0, 200.0
 class Stored(BaseModel):
     """A file in `AUDITS`. It holds all that an estimate needs."""
 
-    format: int = 1
+    format: int = FORMAT
     run: str
     seed: int
     saved_s: float = 0
     expected: list[float]
-    trained_share: list[float]
+    expected_in: dict[Subset, list[float]] = {}
+    trained_share: list[float] = []
+    """Only in format 1, which drew nothing in the tissue that trained the model."""
     answers_from: list[str] = []
     draws: list[Draw] = []
 
-    def answers(self, results: Results) -> Answers | None:
-        """None while they are too few for an interval."""
-        answers = Answers(self.draws, self.expected, animal_numbers(results.summary))
-        return answers if answers.count + answers.unmarked >= LEAST_SIZE else None
+    def answers(self, results: Results) -> dict[Subset | None, Answers]:
+        """For all synapses and for the subsets, as far as they are enough for an interval."""
+        animals = animal_numbers(results.summary)
+        found = {
+            subset: Answers(self.draws, expected, animals, subset)
+            for subset, expected in {None: self.expected, **self.expected_in}.items()
+        }
+        return {
+            subset: own
+            for subset, own in found.items()
+            if own.count + own.unmarked >= LEAST_SIZE and (subset != "new" or own.count >= own.unmarked)
+        }
 
 
 def stored_audits(results: Results) -> list[Stored]:
@@ -60,6 +70,8 @@ class Question(NamedTuple):
     layer: int
     """The one to show first."""
     pixel_size_nm: float
+    text: str
+    """The question in words."""
 
 
 class Audit:
@@ -70,10 +82,18 @@ class Audit:
         size: The number of draws; by default as before, or 300, or 450 for each of several groups.
         seed: Each seed is an audit of its own. By default the latest goes on.
         images: Only for arrays, or files that have moved.
+        compare_layers: In a stack of profiles, also ask which of them begin a synapse, for the count per
+            volume. Those questions differ from the others, so read their `text`.
     """
 
     def __init__(
-        self, folder: PathLike, size: int | None = None, seed: int | None = None, images: Any = None
+        self,
+        folder: PathLike,
+        size: int | None = None,
+        seed: int | None = None,
+        images: Any = None,
+        *,
+        compare_layers: bool = False,
     ) -> None:
         if size is not None and not LEAST_SIZE <= size <= MOST_SIZE:
             raise InputError(f"--size is {size}; give from {LEAST_SIZE} to {MOST_SIZE:,}")
@@ -84,72 +104,89 @@ class Audit:
             self.results.use_images(images)
         self.frames = read_frames(self.results)
         if not any(frame.slabs for frame in self.frames):
-            raise InputError(f"{folder}: has no tissue that did not train the model; detect in other images")
+            raise InputError(f"{folder}: has no tissue that counts; detect in other images")
         earlier = [one for one in stored_audits(self.results) if seed in (None, one.seed)]
         new_one = Stored(
             run=self.results.identity,
             seed=seed or 0,
-            expected=[frame.expected for frame in self.frames],
-            trained_share=[frame.trained_share for frame in self.frames],
+            expected=[frame.expected() for frame in self.frames],
+            expected_in={
+                subset: [frame.expected(subset) for frame in self.frames]
+                for subset in sorted({subset for frame in self.frames for subset in frame.subsets})
+            },
         )
-        self._stored = earlier[-1] if earlier else new_one
+        self._stored, self._compare_layers = earlier[-1] if earlier else new_one, compare_layers
+        if any(self._stored.trained_share) or not np.allclose(self._stored.expected, new_one.expected):
+            raise InputError(
+                f"{folder}: its audit of seed {self._stored.seed} was drawn from other tissue; "
+                "begin another with --seed"
+            )
         self.path = Path(folder, AUDITS, f"{self.results.identity}-seed{self._stored.seed}.json")
         self._on_disk = self._read_bytes()
         draws = self._stored.draws
         groups = self.results.summary["group"].nunique()
         size = size or len(draws) or (SIZE_PER_GROUP * groups if groups > 1 else DEFAULT_SIZE)
         turns = range(len(draws), max(size, len(draws)))
-        known = {one.piece: one.answer for one in draws}
+        known = {one.piece: one for one in draws if not one.is_unmarked}
         for new in draw(self.frames, self.results.summary, self._stored.seed, turns):
-            draws.append(new.model_copy(update={"answer": known.get(new.piece)}))
-        self._answered: list[Draw] = []
+            if not self._stored.expected_in:
+                new.subsets = {}
+            draws.append(known.get(new.piece, new))
+        self._before_answers: list[Draw] = []
 
     @property
     def progress(self) -> tuple[int, int]:
-        """The questions that are settled, and all. A piece that was drawn twice is asked about once."""
-        pieces = {one.piece: one.is_open for one in self._stored.draws}
-        return len(pieces) - sum(pieces.values()), len(pieces)
+        """The settled questions, and all so far. A piece that was drawn twice is asked about once."""
+        pieces = {one.piece: one for one in self._stored.draws}.values()
+        are_open = [one.counts[subset].is_open for one in pieces for subset in self._asked(one)]
+        return len(are_open) - sum(are_open), len(are_open)
+
+    @property
+    def unmarked(self) -> int:
+        """The draws that lay outside the area of the marks that gave the answers."""
+        return sum(one.is_unmarked for one in self._stored.draws)
 
     @property
     def count(self) -> Interval | None:
         """The corrected count in all images with its 95% interval, or None before 30 draws are answered."""
-        answers = self._stored.answers(self.results)
+        answers = self._stored.answers(self.results).get(None)
         return around(answers.total(np.ones(len(self.frames)))) if answers else None
 
     def question(self) -> Question | None:
         """The next one, or None when all are answered."""
-        if (asked := self._next()) is None:
+        if (found := self._next()) is None:
             return None
-        image, frame = self.results.image(asked.image), self.frames[asked.image]
-        depth = int(CONTEXT_DEPTH_NM // (image.section_thickness_nm or np.inf))
+        asked, subset = found
+        image = self.results.image(asked.image)
+        steps = int(self.frames[asked.image].look_backs[asked.box[0]]) if subset == "new" else 0
+        depth = max(int(CONTEXT_DEPTH_NM // (image.section_thickness_nm or np.inf)), steps and steps + 1)
         margin = np.array([depth, *[round(CONTEXT_NM / image.pixel_size_nm)] * 2])
-        start, stop = (asked.box[:3] - margin).clip(0), np.minimum(asked.box[3:] + margin, image.shape)
-        window = tuple(map(slice, start, stop))
         low, high = np.reshape(asked.box, (2, 3))
-        points, is_asked = (
-            np.indices(high - low).reshape(3, -1).T + low.astype(float),
-            np.zeros(stop - start, bool),
-        )
-        in_box = tuple(map(slice, low - start, high - start))
-        is_asked[in_box] = frame.holds(asked.candidate, asked.box, points).reshape(high - low)
-        pixels = np.stack([image.read(z, *window[1:]) for z in range(start[0], stop[0])])
-        layer = (asked.box[0] + asked.box[3] - 1) // 2 - int(start[0])
-        return Question(pixels, is_asked, layer, image.pixel_size_nm)
+        start, stop = (low - margin).clip(0), np.minimum(high + margin, image.shape)
+        is_asked = np.pad(self._clear_area(asked, subset), np.column_stack([low - start, stop - high]))
+        pixels = np.stack([image.read(z, *map(slice, start[1:], stop[1:])) for z in range(start[0], stop[0])])
+        text = _wording(self.results.is_whole, len(pixels), steps)
+        return Question(pixels, is_asked, int(asked.middle[0] - start[0]), image.pixel_size_nm, text)
 
     def answer(self, synapses: int) -> None:
         """Answer `question`."""
-        asked = self._next()
-        if asked is None or synapses < 0:
-            raise InputError("all questions are answered" if asked is None else "give a count of 0 or more")
-        self._set(asked, int(synapses))
-        self._answered.append(asked)
+        found = self._next()
+        if found is None or synapses < 0:
+            raise InputError("all questions are answered" if found is None else "give a count of 0 or more")
+        asked, subset = found
+        changed = asked.model_copy(deep=True)
+        changed.counts[subset].answer, changed.counts[subset].is_asked = int(synapses), True
+        if subset is None:
+            self._settle_subsets(changed)
+        self._replace(changed)
+        self._before_answers.append(asked)
 
     def undo(self) -> None:
         """Ask the last question again."""
-        if not self._answered:
+        if not self._before_answers:
             raise InputError("there is nothing to undo")
-        self._set(self._answered[-1], None)
-        self._answered.pop()
+        self._replace(self._before_answers[-1])
+        self._before_answers.pop()
 
     def answer_from(self, marks: Any, options: MarkOptions = DEFAULT_MARK_OPTIONS) -> None:
         """Answer the open questions from marks that hold every synapse of the run's tissue, or of most."""
@@ -160,14 +197,39 @@ class Audit:
         self._stored.answers_from = sorted({*self._stored.answers_from, name})
         self._save()
 
-    def _next(self) -> Draw | None:
-        return next((one for one in self._stored.draws if one.is_open), None)
-
-    def _set(self, asked: Draw, answer: int | None) -> None:
-        before = self._stored.draws
-        self._stored.draws = [
-            one.model_copy(update={"answer": answer}) if one.piece == asked.piece else one for one in before
+    def _asked(self, one: Draw) -> list[Subset | None]:
+        """The questions about a piece. Those about its subsets follow the first answer, if it leaves any."""
+        return [None] + [
+            subset
+            for subset, count in one.subsets.items()
+            if count.is_asked
+            or (count.is_open and not one.is_open and (subset != "new" or self._compare_layers))
         ]
+
+    def _next(self) -> tuple[Draw, Subset | None] | None:
+        questions = ((one, subset) for one in self._stored.draws for subset in self._asked(one))
+        return next(((one, subset) for one, subset in questions if one.counts[subset].is_open), None)
+
+    def _clear_area(self, one: Draw, subset: Subset | None) -> np.ndarray:
+        """The mask of a piece in its box, as far as the subset is counted there."""
+        frame, (low, high) = self.frames[one.image], np.reshape(one.box, (2, 3))
+        points = np.indices(high - low).reshape(3, -1).T + low.astype(float)
+        is_clear = frame.holds(one.candidate, one.box, points)
+        if subset:
+            is_clear &= frame.subsets[subset].clears(points)
+        return is_clear.reshape(high - low)
+
+    def _settle_subsets(self, one: Draw) -> None:
+        """Those that follow from the piece's own answer."""
+        for subset, count in one.subsets.items():
+            if not one.answer or not (is_clear := self._clear_area(one, subset)).any():
+                count.answer = 0
+            elif subset == "framed" and np.array_equal(is_clear, self._clear_area(one, None)):
+                count.answer = one.answer
+
+    def _replace(self, changed: Draw) -> None:
+        before = self._stored.draws
+        self._stored.draws = [changed if one.piece == changed.piece else one for one in before]
         try:
             self._save()
         except BaseException:
@@ -184,3 +246,15 @@ class Audit:
 
     def _read_bytes(self) -> bytes | None:
         return self.path.read_bytes() if self.path.exists() else None
+
+
+def _wording(is_whole: bool, layers: int, look_back: int) -> str:
+    if look_back:
+        before = "in the layer before" if look_back == 1 else f"{look_back} layers before"
+        return (
+            f"Step back. How many profiles in the clear area are NEW: their synapse does not show {before}? "
+            "If that layer is lost, look at the one before it."
+        )
+    if is_whole:
+        return "How many synapses have their centre in the clear area, in any layer?"
+    return f"How many synapse profiles have their centre in the clear area{' of this layer' * (layers > 1)}?"

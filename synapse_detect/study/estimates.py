@@ -1,7 +1,7 @@
 """Densities by group, with the animal as the unit, corrected by an audit where there is one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from synapse_detect.io.files import PathLike
 from synapse_detect.io.images.study import ALL_GROUPS
 from synapse_detect.study.audit import stored_audits
+from synapse_detect.study.frame import Subset
 from synapse_detect.study.intervals import Interval, around, mean_of, of_count, ratio_of
 from synapse_detect.study.measures import Measure, measures
 from synapse_detect.study.results import Results
@@ -47,19 +48,27 @@ class Estimates:
     comparisons: pd.DataFrame
 
 
+def first_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Those of the measure that leads the report."""
+    return table[table["measure"].isin(table["measure"][:1])]
+
+
 def estimate(folder: PathLike | Results) -> Estimates:
     """The densities of a finished run, corrected by its latest audit."""
     results = folder if isinstance(folder, Results) else Results(folder)
     audits = stored_audits(results)
     return Study(
-        results.summary, measures(results), audits[-1].answers(results) if audits else None
+        results.summary, measures(results), audits[-1].answers(results) if audits else {}
     ).estimates()
 
 
 class Study:
-    def __init__(self, summary: pd.DataFrame, measures: Sequence[Measure], answers: Answers | None) -> None:
-        self._summary, self._measures, self._answers = summary, measures, answers
-        self._main, self._animals = measures[0], animal_numbers(summary)
+    def __init__(
+        self, summary: pd.DataFrame, measures: Sequence[Measure], answers: Mapping[Subset | None, Answers]
+    ) -> None:
+        self._summary, self._answers, self._animals = summary, answers, animal_numbers(summary)
+        self._main = next((own for own in measures if own.subset is None and own.audited is None), None)
+        self._measures = [self._with_any_factor(measure) for measure in measures]
         names = [name for name in summary["group"].unique() if name]
         self._named = sorted(names, key=lambda name: name.casefold() not in REFERENCE_NAMES)
         self._groups = {ALL_GROUPS: np.ones(len(summary), bool)}
@@ -73,18 +82,22 @@ class Study:
             pd.DataFrame(self.comparisons(), columns=COMPARISON_COLUMNS),
         )
 
-    def _is_corrected(self, measure: Measure) -> bool:
-        return self._answers is not None and measure.follows_audit
+    def _with_any_factor(self, measure: Measure) -> Measure:
+        """An audit of format 1 has no count of the frame, which then takes the factor of all profiles."""
+        if measure.subset == "framed" and "framed" not in self._answers and self._main:
+            return measure._replace(subset=None, audited=self._main.counts)
+        return measure
 
-    def _density(self, measure: Measure, images: np.ndarray) -> Estimate:
+    def _density(self, measure: Measure, images: np.ndarray, is_raw: bool = False) -> Estimate:
         """In these images together. A part of the audited count is corrected by the factor of the whole."""
         extent, count = measure.extents[images].sum(), measure.counts[images].sum()
-        if self._answers is None or not measure.follows_audit:
+        if is_raw or not (answers := self._answers.get(measure.subset)):
             return Estimate(count / extent, math.nan, math.nan)
-        if measure is self._main:
-            return self._answers.total(images / extent)
-        detected = max(self._main.counts[images].sum(), 1)
-        part = self._answers.total(images * count / detected / extent)
+        images = images & (measure.extents > 0)
+        if measure.audited is None:
+            return answers.total(images / extent)
+        detected = max(measure.audited[images].sum(), 1)
+        part = answers.total(images * count / detected / extent)
         # Its share of the detections is only a sample of its share of the synapses.
         return part._replace(variance=part.variance + count * max(1 - count / detected, 0) / extent**2)
 
@@ -93,18 +106,20 @@ class Study:
         animals = np.unique(self._animals[self._groups[group] & (measure.extents > 0)])
         return [self._animals == animal for animal in animals]
 
-    def _mean(self, measure: Measure, group: str) -> Estimate:
+    def _mean(self, measure: Measure, group: str, is_raw: bool = False) -> Estimate:
         """The spread of the animals' corrected densities holds the audit's error too."""
-        return mean_of(np.array([self._density(measure, own).value for own in self._members(measure, group)]))
+        return mean_of(
+            np.array([self._density(measure, own, is_raw).value for own in self._members(measure, group)])
+        )
 
     def _rows(self, group: str) -> Iterator[tuple[Any, ...]]:
         images = self._groups[group]
         for measure in self._measures:
             if not (animals := len(self._members(measure, group))):
                 continue
-            is_corrected = self._is_corrected(measure)
+            is_corrected = measure.subset in self._answers
             if animals > 1 and (group != ALL_GROUPS or len(self._named) < 2):
-                raw = around(self._mean(measure._replace(follows_audit=False), group))
+                raw = around(self._mean(measure, group, is_raw=True))
                 best, covers = around(self._mean(measure, group)), "animals" + " and detector" * is_corrected
             else:
                 extent = measure.extents[images].sum()
@@ -115,9 +130,9 @@ class Study:
             least = of_count(0).high / measure.extents[images].sum()
             best, raw = (ends._replace(high=max(ends.high, least)) for ends in (best, raw))
             yield group, measure.name, *best, *raw, covers, animals
-        if self._answers:
+        if self._main and None in self._answers:
             detected, animals = self._main.counts[images].sum(), len(self._members(self._main, group))
-            count = around(self._answers.total(images * 1.0))
+            count = around(self._answers[None].total(images * 1.0))
             name = "counted_synapses" if self._main.name.startswith("synapses") else "profiles"
             yield group, name, *count, detected, math.nan, math.nan, "detector", animals
             if detected:
@@ -131,9 +146,9 @@ class Study:
                 )
 
     def _factor(self, group: str) -> Estimate:
-        assert self._answers is not None
+        assert self._main is not None
         images = self._groups[group]
-        return self._answers.total(images / (self._main.counts[images].sum() or math.inf))
+        return self._answers[None].total(images / (self._main.counts[images].sum() or math.inf))
 
     def _animal_table(self) -> pd.DataFrame:
         rows = [
@@ -156,5 +171,5 @@ class Study:
             for measure in self._measures:
                 if min(len(self._members(measure, name)) for name in pair) > 1:
                     yield *pair, measure.name, *ratio_of(*(self._mean(measure, name) for name in pair))
-            if self._answers:
+            if self._main and None in self._answers:
                 yield *pair, DETECTOR_FACTOR, *ratio_of(*map(self._factor, pair))

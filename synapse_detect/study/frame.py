@@ -6,19 +6,18 @@ Each synapse's centre lies in exactly one piece, whether or not it ever became a
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
 
+from synapse_detect.batch.counting_frame import CountingFrame, Search
 from synapse_detect.batch.folder import JOURNAL
-from synapse_detect.batch.journal import open_journal
-from synapse_detect.detection.coverage import cell_counts, unpack_coverage
-from synapse_detect.detection.linking import GUARD_NM
+from synapse_detect.batch.journal import Journal, open_journal
+from synapse_detect.detection.linking import LINK_RADIUS_NM, SECTION_NM
 from synapse_detect.errors import InputError
 from synapse_detect.geometry.blocks import Block
-from synapse_detect.geometry.coordinates import in_span, px_to_edge, px_to_index
-from synapse_detect.geometry.row_neighbours import nearest_row
+from synapse_detect.geometry.coordinates import in_span, px_to_index
+from synapse_detect.geometry.row_neighbours import nearest_row, row_pairs
 from synapse_detect.study.results import Results
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, WHOLE_MATCH_RADIUS_NM
 
@@ -28,18 +27,8 @@ LAYERS_APART_NM = 1e6
 NO_CANDIDATE = -1
 Box = tuple[int, int, int, int, int, int]
 """Half-open z0, y0, x0, z1, y1, x1, in pixels."""
-
-
-class Sheet(NamedTuple):
-    """One layer of a block."""
-
-    block: Block
-    tissue_um2: float
-    coverage: bytes | None
-
-
-def _corner(sheet: Sheet) -> tuple[int, int]:
-    return sheet.block.rows.core_start, sheet.block.columns.core_start
+Subset = Literal["framed", "new"]
+"""Of the profiles: those in the counting frame, and those with which a counted synapse begins."""
 
 
 class ImageFrame:
@@ -48,59 +37,41 @@ class ImageFrame:
     Attributes:
         candidates: Their points, the best first.
         probabilities: That each is a synapse.
-        expected: The sum of all probabilities, in the tissue that trained the model too.
-        slabs: Blocks through the depth of a field, without the tissue that trained the model.
+        slabs: Blocks through the depth of a field.
+        slabs_um2: The area that counts in all layers of each.
+        subsets: Where each subset is counted.
     """
 
-    def __init__(
-        self, results: Results, number: int, sheets: Sequence[Sheet], places: np.ndarray, origins: np.ndarray
-    ) -> None:
-        facts, self._is_whole = results.record.inputs[number], results.is_whole
-        self._shape, size_nm = np.array(facts.shape), facts.pixel_size_nm
-        thickness_nm = (self._is_whole and facts.section_thickness_nm) or LAYERS_APART_NM
-        self.voxel_nm = np.array([thickness_nm, size_nm, size_nm])
+    def __init__(self, results: Results, search: Search, places: np.ndarray, origins: np.ndarray) -> None:
+        facts, self._is_whole = results.record.inputs[search.image], results.is_whole
+        self._shape, self._search, self._origins = np.array(facts.shape), search, origins
+        self.thickness_nm = facts.section_thickness_nm if search.layers > 1 else None
+        step_nm = (self._is_whole and self.thickness_nm) or LAYERS_APART_NM
+        self.voxel_nm = np.array([step_nm, *[facts.pixel_size_nm] * 2])
         self.radius_nm = WHOLE_MATCH_RADIUS_NM if self._is_whole else MATCH_RADIUS_NM
-        guard = np.array([max(1, round(GUARD_NM / thickness_nm)), *[GUARD_NM / size_nm + 0.5] * 2])
-        self._start, self._stop = guard * self._is_whole, self._shape - (guard - (0, 1, 1)) * self._is_whole
-        self._core_starts = [np.unique(starts) for starts in zip(*map(_corner, sheets), strict=True)]
-        self._sheets = {
-            (sheet.block.z, *_corner(sheet)): sheet
-            for sheet in sheets
-            if sheet.tissue_um2 and self._start[0] <= sheet.block.z < self._stop[0]
-        }
-        self._counted = functools.lru_cache(256)(self._unpack)
-        places = places[np.argsort(-places[:, 3], kind="stable")].astype(float)
+        self.subsets: dict[Subset, CountingFrame] = {}
+        if self._is_whole:
+            self._counted = CountingFrame.of_synapses(search, step_nm, by_centres=True)
+        else:
+            self._counted, self.subsets["framed"] = CountingFrame(search, guard_nm=0), CountingFrame(search)
+            if self.thickness_nm:
+                self.subsets["new"] = CountingFrame.of_synapses(search, self.thickness_nm, by_centres=False)
+        places = places[np.argsort(-places[:, 3], kind="stable")]
         places = places[self.counts(places[:, :3])]
-        self.expected, all_um2 = float(places[:, 4].sum()), self._area_um2()
-        for key in self._trained(origins, places[places[:, 4] >= 0.5, :3]):
-            self._sheets.pop(key, None)
-        self.trained_share = 1 - self._area_um2() / all_um2 if all_um2 else 0.0
-        if self.trained_share:
-            places = places[self.counts(places[:, :3])]
         self.candidates, self.probabilities = places[:, :3], places[:, 4]
-        self._slab_layers = max(1, round(WHOLE_FIELD_DEPTH_NM / thickness_nm))
-        slabs = defaultdict(list)
-        for (z, *corner), sheet in self._sheets.items():
-            slabs[z // self._slab_layers, *corner].append(sheet)
-        self.slabs = list(slabs.values())
+        slab_layers, slabs = (
+            max(1, round(WHOLE_FIELD_DEPTH_NM / step_nm)),
+            defaultdict[object, dict[Block, float]](dict),
+        )
+        for block in search.blocks():
+            if area_um2 := self._counted.area_um2(block):
+                slabs[block.z // slab_layers, block[2:]][block] = area_um2
+        self.slabs = [list(slab) for slab in slabs.values()]
+        self.slabs_um2 = np.array([sum(slab.values()) for slab in slabs.values()])
 
     def counts(self, points: np.ndarray) -> np.ndarray:
         """(n,) whether each lies in the tissue that is counted, and can be drawn."""
-        counted = in_span(points, self._start, self._stop).all(1)
-        rows = np.flatnonzero(counted)
-        keys = self._keys(points[rows])  # Sorting these as rows would take several times as long.
-        _, firsts, owners = np.unique(
-            keys @ (self._shape[1:].prod(), self._shape[2], 1), return_index=True, return_inverse=True
-        )
-        keys, groups = keys[firsts], np.split(rows[np.argsort(owners)], np.bincount(owners).cumsum())
-        for key, own in zip(map(tuple, keys.tolist()), groups, strict=False):
-            if key not in self._sheets:
-                counted[own] = False
-            elif self._sheets[key].coverage is not None:
-                cells = self._counted(key)
-                shares = (px_to_edge(points[own, 1:]) - key[1:]) / self._sheets[key].block.core_shape
-                counted[own] = cells[tuple((shares * cells.shape).astype(int).T)]
-        return counted
+        return self._counted.holds(points)
 
     def holds(self, candidate: int, box: Box, points: np.ndarray) -> np.ndarray:
         """(n,) whether each lies in the ring of a candidate, or with `NO_CANDIDATE` in the field of a box."""
@@ -123,64 +94,116 @@ class ImageFrame:
 
     def fields(self, slab: int) -> tuple[np.ndarray, np.ndarray]:
         """The (m, 6) boxes of a slab, and the (m,) share of its tissue in each."""
-        sheets = self.slabs[slab]
-        block, side_px = sheets[0].block, (WHOLE_FIELD_NM if self._is_whole else FIELD_NM) / self.voxel_nm[1]
-        cells = tuple(max(1, round(length / side_px)) for length in block.core_shape)
-        tissue = sum(unpack_coverage(sheet.coverage, cells).counted for sheet in sheets) + np.full(
-            cells, 1e-9
-        )
+        blocks, size_nm = self.slabs[slab], self.voxel_nm[1]
+        side_px = (WHOLE_FIELD_NM if self._is_whole else FIELD_NM) / size_nm
         down, across = (
-            np.linspace(span.core_start, span.core_stop, count + 1).round().astype(int)
-            for span, count in zip((block.rows, block.columns), cells, strict=True)
+            np.linspace(start, stop, max(1, round((stop - start) / side_px)) + 1).round().astype(int)
+            for _, _, start, stop in blocks[0][2:]
         )
-        first, last = sheets[0].block.z, sheets[-1].block.z
+        tissue = np.sum(
+            [self._counted.areas_um2(block, down * size_nm, across * size_nm) for block in blocks], 0
+        )
+        first, last = blocks[0].z, blocks[-1].z
         boxes = [
-            (first, down[y], across[x], last + 1, down[y + 1], across[x + 1]) for y, x in np.ndindex(cells)
+            (first, down[y], across[x], last + 1, down[y + 1], across[x + 1])
+            for y, x in np.ndindex(tissue.shape)
         ]
         return np.array(boxes), tissue.ravel() / tissue.sum()
 
-    def _area_um2(self) -> float:
-        return sum(sheet.tissue_um2 for sheet in self._sheets.values())
+    @functools.cached_property
+    def subset_probabilities(self) -> dict[Subset, np.ndarray]:
+        """That each candidate is a profile of the subset. A poor guess widens the interval, and no more."""
+        found = {
+            name: self.probabilities * frame.clears(self.candidates) for name, frame in self.subsets.items()
+        }
+        if "new" in found:
+            points, before = self.candidates * (1, *self.voxel_nm[1:]), np.zeros(len(self.candidates))
+            steps = self.look_backs[points[:, 0].astype(int)]
+            for step in (steps, steps + 1):  # Linking bridges a lost section.
+                own, other, _ = row_pairs(points - np.outer(step, (1, 0, 0)), points, LINK_RADIUS_NM)
+                np.maximum.at(before, own, self.probabilities[other])
+            found["new"] *= 1 - before
+        return found
 
-    def _keys(self, points: np.ndarray) -> np.ndarray:
-        z, *pixels = px_to_index(points).T
-        corners = (
-            starts[np.searchsorted(starts, at, "right") - 1]
-            for starts, at in zip(self._core_starts, pixels, strict=True)
+    @functools.cached_property
+    def look_backs(self) -> np.ndarray:
+        """(layers,) how far back a new profile's synapse must be absent. It is new in that many layers.
+
+        Thin layers differ too little for a person to tell where a synapse begins.
+        """
+        most = max(1, round(SECTION_NM / (self.thickness_nm or SECTION_NM)))
+        is_counted, runs = np.zeros(self._search.layers, bool), np.zeros(self._search.layers, int)
+        if most > 1:
+            for block in self._search.blocks():
+                is_counted[block.z] |= self.subsets["new"].area_um2(block) > 0
+        for z in np.flatnonzero(is_counted):
+            runs[z] = runs[z - 1] + 1
+        return runs.clip(1, most)
+
+    def scale(self, subset: Subset, z: int | np.ndarray) -> float | np.ndarray:
+        """What one profile of a subset adds to its count."""
+        return 1 / self.look_backs[z] if subset == "new" else 1.0
+
+    def expected(self, subset: Subset | None = None) -> float:
+        """The count that the probabilities give."""
+        if subset is None:
+            return float(self.probabilities.sum())
+        if subset not in self.subsets:
+            return 0.0
+        return float(
+            (self.subset_probabilities[subset] * self.scale(subset, self.candidates[:, 0].astype(int))).sum()
         )
-        return np.column_stack([z, *corners])
 
-    def _unpack(self, key: tuple[int, int, int]) -> np.ndarray:
-        block, _, coverage = self._sheets[key]
-        return unpack_coverage(coverage, cell_counts(block, self.voxel_nm[1])).counted >= 0.5
+    def are_trained(self, points: np.ndarray) -> np.ndarray:
+        """(n,) whether each lies in a block that trained the model."""
+        found = np.zeros(len(points), bool)
+        for block, own in self._search.homes(points):
+            found[own] = block in self._trained
+        return found
 
-    def _trained(self, origins: np.ndarray, likely: np.ndarray) -> set[tuple[int, int, int]]:
-        """The sheets with examples of the model. A namesake of a training image has no synapses at those."""
-        marks = origins[origins[:, 3] > 0, :3]
+    @functools.cached_property
+    def _trained(self) -> set[Block]:
+        """The blocks with examples of the model. A namesake of a training image has no synapses at those."""
+        examples = self._origins[in_span(self._origins[:, :3], 0, self._shape).all(1)]
+        marks = examples[examples[:, 3] > 0, :3]
         marks_nm, likely_nm = (
-            np.pad(points * self.voxel_nm, ((0, 0), (1, 0))) for points in (marks[self.counts(marks)], likely)
+            np.pad(points * self.voxel_nm, ((0, 0), (1, 0)))
+            for points in (marks[self.counts(marks)], self.candidates[self.probabilities >= 0.5])
         )
         if not len(marks_nm) or nearest_row(marks_nm, likely_nm, self.radius_nm / 2, 3).is_found.mean() < 0.4:
             return set()
-        keys = set(
-            map(tuple, self._keys(origins[in_span(origins[:, :3], 0, self._shape).all(1), :3]).tolist())
-        )
+        blocks = {block for block, _ in self._search.homes(examples[:, :3])}
         if not self._is_whole:
-            return keys
-        layers = range(min(keys)[0], max(keys)[0] + 1)
-        return {(z, top, left) for top, left in {key[1:] for key in keys} for z in layers}
+            return blocks
+        layers = range(min(blocks).z, max(blocks).z + 1)
+        return {
+            Block(self._search.image, z, *spans) for spans in {block[2:] for block in blocks} for z in layers
+        }
 
 
 def read_frames(results: Results) -> list[ImageFrame]:
-    path, frames = results.folder / JOURNAL, []
+    path = results.folder / JOURNAL
     lacking = InputError(
         f"{results.folder}: lacks the scores that an audit needs; run detect with --overwrite"
     )
-    if not path.is_file() or results.record.counted_threshold is None:
+    # Results without this column have no guard band along padding, so the pieces would not fill their frame.
+    if not path.is_file() or "short_share" not in results.written_columns:
         raise lacking
+    frames = []
     with open_journal(path, [image.work for image in results.record.inputs]) as journal:
-        for number in range(len(results.record.inputs)):
+        for number, facts in enumerate(results.record.inputs):
             if (kept := journal.places(number)) is None:
                 raise lacking
-            frames.append(ImageFrame(results, number, [Sheet(*row) for row in journal.tissue(number)], *kept))
+            frames.append(
+                ImageFrame(results, _search(journal, number, facts.shape[0], facts.pixel_size_nm), *kept)
+            )
     return frames
+
+
+def _search(journal: Journal, number: int, layers: int, pixel_size_nm: float) -> Search:
+    coverages = journal.coverages(number)
+    rows, columns = (
+        sorted(set(axis), key=lambda span: span.core_start)
+        for axis in zip(*(block[2:] for block in coverages), strict=True)
+    )
+    return Search(number, layers, rows, columns, pixel_size_nm, coverages.__getitem__)

@@ -17,7 +17,7 @@ from synapse_detect.report.pictures import CROP_NM, YELLOW, crop
 from synapse_detect.report.plots import BLUE, new_panels
 from synapse_detect.report.templates import data_address, render
 from synapse_detect.study.audit import AUDITS, stored_audits
-from synapse_detect.study.estimates import DETECTOR_FACTOR, Estimates, estimate
+from synapse_detect.study.estimates import DETECTOR_FACTOR, Estimates, estimate, first_rows
 from synapse_detect.study.quality import doubtful_images
 from synapse_detect.study.results import Results
 
@@ -25,7 +25,7 @@ REPORT, PLOT, TABLES = "report.html", "densities.svg", ("estimates.csv", "animal
 SIGNATURE = b'<meta name="generator" content="synapse-detect report">'
 GALLERY, DECIMALS = 40, 5
 MEASURE_NAMES = {
-    "profiles_per_um2": "Profiles per µm²",
+    "profiles_per_um2": "Profiles per µm² of all tissue, edges included",
     "framed_profiles_per_um2": "Profiles per µm², in the counting frame",
     "size_frequency_per_um3": "Synapses per µm³, by the size–frequency method",
     "synapses_per_um3": "Synapses per µm³",
@@ -50,15 +50,16 @@ def write_study_report(folder: PathLike, overwrite: bool = False, images: Any = 
         check_output(results.folder / name, [], overwrite or is_ours)
     found, audits = estimate(results), stored_audits(results)
     plot = _plot(found)
-    trained_um2 = results.summary["tissue_um2"] @ audits[-1].trained_share if audits else 0
+    audit = audits[-1] if audits else None
+    trained_um2 = results.summary["tissue_um2"] @ audit.trained_share if audit and audit.trained_share else 0
     text = render(
         "study.html",
         results=results,
-        rows=found.table.to_dict("records"),
-        comparisons=found.comparisons.to_dict("records"),
+        rows=_shown(found.table, found),
+        comparisons=_shown(found.comparisons, found),
         groups=results.summary.groupby("group")["animal"].nunique().drop("", errors="ignore").to_dict(),
-        audit=audits[-1] if audits else None,
-        answers=audits[-1].answers(results) if audits else None,
+        audit=audit,
+        answers=audit and audit.answers(results).get(None),
         other_seeds=len(audits[1:]),
         other_runs=len(list((results.folder / AUDITS).glob("*-seed*.json"))) - len(audits),
         trained_share=trained_um2 / (results.summary["tissue_um2"].sum() or 1),
@@ -80,6 +81,16 @@ def write_study_report(folder: PathLike, overwrite: bool = False, images: Any = 
     return found
 
 
+def _shown(table: pd.DataFrame, found: Estimates) -> list[Any]:
+    """Of the types and sizes, the page gives only those of the first measure."""
+    first = tuple(f"{name}: " for name in found.table["measure"][:1])
+    return [
+        row
+        for row in table.to_dict("records")
+        if ": " not in row["measure"] or row["measure"].startswith(first)
+    ]
+
+
 def _name_of(measure: str) -> str:
     whole, _, part = measure.partition(": ")
     for column, word, unit in (("length_nm", "length", "nm"), ("area_um2", "area", "µm²")):
@@ -91,7 +102,7 @@ def _name_of(measure: str) -> str:
 
 def _plot(found: Estimates) -> bytes:
     """A dot for each animal, beside each group's mean and its interval."""
-    rows = found.table[found.table["measure"].isin(found.table["measure"][:1])]
+    rows = first_rows(found.table)
     rows = rows[1:] if len(rows) > 1 else rows
     figure, [panel] = new_panels(1, 1, (1.8 + 1.3 * len(rows), 3.6))
     for at, row in enumerate(rows.itertuples()):

@@ -23,6 +23,7 @@ class Results:
     Attributes:
         record: run.json.
         summary: summary.csv, with a row for each of the record's inputs, in their order.
+        written_columns: Those that the file has. The summary has the others too, empty.
         is_whole: Whether the model finds whole synapses, and not profiles.
     """
 
@@ -32,7 +33,8 @@ class Results:
         if record is None:
             raise InputError(f"{folder}: holds no finished run; give the folder that detect wrote")
         self.record, self.is_whole = record, record.model.settings.marking == "synapses"
-        summary = self._table(SUMMARY).reindex(columns=list(SUMMARY_COLUMNS))
+        summary = self._table(SUMMARY)
+        self.written_columns, summary = set(summary), summary.reindex(columns=list(SUMMARY_COLUMNS))
         names = [image.name for image in record.inputs]
         with reading(self.folder / SUMMARY, "a summary"):
             summary = summary.astype({name: float for name in summary if name not in TEXT_COLUMNS})
@@ -60,7 +62,7 @@ class Results:
     @cached_property
     def found(self) -> pd.DataFrame:
         """The counted profiles or whole synapses. `image` is a row of the summary; places lie in its box."""
-        wanted = {"image", "z", "layer", "y", "x", "score", "length_nm", "area_um2", "is_cut", "counted"}
+        wanted = {"image", "z", "layer", "y", "x", "score", "area_um2", "counted"}
         table = self._table(SYNAPSES if self.is_whole else DETECTIONS, wanted)
         numbers = {
             name: number

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from synapse_detect.study.frame import NO_CANDIDATE, Box, ImageFrame
+from synapse_detect.study.frame import NO_CANDIDATE, Box, ImageFrame, Subset
 
 # Of every ten draws, these are fields. Each part of a sequence is then a fair sample too.
 FIELD_TURNS, TURNS = (2, 5, 8), 10
@@ -21,24 +21,47 @@ FIELD_TURNS, TURNS = (2, 5, 8), 10
 SUREST = 0.93
 
 
-class Draw(BaseModel):
+class Count(BaseModel):
+    """Of the synapses in one piece."""
+
+    expected: float
+    answer: int | None = None
+    is_unmarked: bool = False
+    """The marks that gave the answers do not cover it."""
+    is_asked: bool = False
+    """A person answered it."""
+    scale: float = 1
+    """What one of them adds to the total."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.answer is None and not self.is_unmarked
+
+
+_NONE = Count(expected=0, answer=0)
+
+
+class Draw(Count):
     image: int
     candidate: int
     box: Box
     weight: float
     """One over the chance of this piece in a draw of its kind."""
-    expected: float
-    answer: int | None = None
-    is_unmarked: bool = False
-    """It lies outside the regions of the marks that gave the answers."""
+    is_trained: bool = False
+    subsets: dict[Subset, Count] = {}
 
     @property
     def piece(self) -> tuple[int, int, Box]:
         return self.image, self.candidate, self.box
 
     @property
-    def is_open(self) -> bool:
-        return self.answer is None and not self.is_unmarked
+    def middle(self) -> np.ndarray:
+        return (np.add(self.box[:3], self.box[3:]) - 1) / 2
+
+    @property
+    def counts(self) -> dict[Subset | None, Count]:
+        """That of all its synapses, then those of the subsets."""
+        return {None: self, **self.subsets}
 
 
 def animal_numbers(summary: pd.DataFrame) -> np.ndarray:
@@ -59,12 +82,11 @@ def draw(frames: Sequence[ImageFrame], summary: pd.DataFrame, seed: int, turns: 
 
     clipped = (frame.probabilities.clip(1 - SUREST, SUREST) for frame in frames)
     rings = chances([np.sqrt(part * (1 - part)) for part in clipped])
-    slabs = chances(
-        [np.array([sum(sheet.tissue_um2 for sheet in slab) for slab in frame.slabs]) for frame in frames]
-    )
+    slabs = chances([frame.slabs_um2 for frame in frames])
     ends = {False: rings[0].cumsum(), True: slabs[0].cumsum()}
     fields = functools.cache(lambda image, slab: frames[image].fields(slab))
-    drawn = []
+    drawn: list[Draw] = []
+    known: dict[tuple[int, int, Box], Draw] = {}
     for turn, (first, second) in zip(
         turns, np.random.default_rng(seed).random((turns.stop, 2))[turns.start :], strict=True
     ):
@@ -74,11 +96,24 @@ def draw(frames: Sequence[ImageFrame], summary: pd.DataFrame, seed: int, turns: 
         if is_field:
             boxes, tissue = fields(image, row)
             cell = tissue.cumsum()[:-1].searchsorted(second, "right")
-            row, box, chance, expected = NO_CANDIDATE, boxes[cell].tolist(), chance * tissue[cell], 0.0
+            row, box, chance = NO_CANDIDATE, tuple(boxes[cell].tolist()), chance * tissue[cell]
         else:
-            box, expected = frames[image].ring_box(row), frames[image].probabilities[row]
-        drawn.append(Draw(image=image, candidate=row, box=box, weight=1 / chance, expected=expected))
+            box = frames[image].ring_box(row)
+        if (piece := (image, row, box)) not in known:
+            known[piece] = _new_draw(frames[image], *piece, 1 / chance)
+        drawn.append(known[piece])
     return drawn
+
+
+def _new_draw(frame: ImageFrame, image: int, candidate: int, box: Box, weight: float) -> Draw:
+    def own(probabilities: np.ndarray) -> float:
+        return 0.0 if candidate == NO_CANDIDATE else probabilities[candidate]
+
+    one = Draw(image=image, candidate=candidate, box=box, weight=weight, expected=own(frame.probabilities))
+    one.is_trained = frame.are_trained(one.middle[None]).item()
+    for subset, probabilities in frame.subset_probabilities.items():
+        one.subsets[subset] = Count(expected=own(probabilities), scale=frame.scale(subset, box[0]))
+    return one
 
 
 class Estimate(NamedTuple):
@@ -91,22 +126,26 @@ class Estimate(NamedTuple):
 class Answers:
     """The draws up to the first open one. Later answers would favour what was easy to answer."""
 
-    def __init__(self, draws: Sequence[Draw], expected: Sequence[float], animals: np.ndarray) -> None:
-        done = next((number for number, one in enumerate(draws) if one.is_open), len(draws))
+    def __init__(
+        self,
+        draws: Sequence[Draw],
+        expected: Sequence[float],
+        animals: np.ndarray,
+        subset: Subset | None = None,
+    ) -> None:
+        counts = [one.counts.get(subset, _NONE) for one in draws]
+        done = next((number for number, count in enumerate(counts) if count.is_open), len(draws))
         rows = [
             (
-                one.image,
-                one.candidate == NO_CANDIDATE,
-                one.weight,
-                (one.answer or 0) - one.expected,
-                one.is_unmarked,
+                *(one.image, one.candidate == NO_CANDIDATE, one.is_trained, one.weight * count.scale),
+                *((count.answer or 0) - count.expected, count.is_unmarked),
             )
-            for one in draws[:done]
+            for one, count in zip(draws[:done], counts, strict=False)
         ]
-        images, kinds, weights, self._errors, is_unmarked = np.array(rows, float).reshape(-1, 5).T
+        images, kinds, is_trained, weights, self._errors, is_unmarked = np.array(rows, float).reshape(-1, 6).T
         self._images, self._kinds, self._expected = images.astype(int), kinds.astype(int), np.array(expected)
-        # The detector is taken to err outside the marked regions as it does inside them, in that animal.
-        pools = 2 * animals[self._images] + self._kinds
+        # The detector is taken to err outside the marked regions as it does in like tissue inside them.
+        pools = 4 * animals[self._images] + 2 * is_trained.astype(int) + self._kinds
         answered = np.bincount(pools, 1 - is_unmarked).clip(1) / np.bincount(pools).clip(1)
         self._weights = weights * (1 - is_unmarked) / answered[pools]
         self.count, self.unmarked = int(done - is_unmarked.sum()), int(is_unmarked.sum())

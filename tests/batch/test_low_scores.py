@@ -19,7 +19,7 @@ def strict(detector, images):
 
 @pytest.mark.parametrize("rows_at_once", [1, 20_000])
 def test_only_the_two_tables_gain_rows(strict, images, contents, tmp_path, monkeypatch, rows_at_once):
-    monkeypatch.setattr("synapse_detect.batch.volumes.ROWS_AT_ONCE", rows_at_once)
+    monkeypatch.setattr("synapse_detect.batch.tables.ROWS_AT_ONCE", rows_at_once)
     default, low = tmp_path / "default", tmp_path / "low"
     detect_to_folder(strict, images, default, exports=EXPORTS)
     run = detect_to_folder(strict, images, low, 0, exports=EXPORTS)

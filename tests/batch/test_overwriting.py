@@ -152,3 +152,9 @@ def test_a_folder_of_format_1_names_its_version_and_keeps_its_files(detector, ou
         detect_to_folder(*arguments, **options)
     detect_to_folder(*arguments, **options, overwrite=True)
     assert (out / "kept-1/detections.csv").read_bytes() == (stored / "results/detections.csv").read_bytes()
+
+
+def test_a_copy_of_the_model_is_the_same_model(model_path, images, tmp_path):
+    detect_to_folder(model_path, images / "=flat.tif", tmp_path / "out")
+    (copy := tmp_path / "copy.safetensors").write_bytes(model_path.read_bytes())
+    assert detect_to_folder(copy, images / "=flat.tif", tmp_path / "out").scored_pixels == 0

@@ -42,8 +42,7 @@ def test_tile_size_changes_no_file(unbroken, small_blocks, images, tmp_path, con
 
 
 def test_writing_in_small_batches_gives_the_same_rows(unbroken, small_blocks, images, tmp_path, monkeypatch):
-    for module in ("results", "volumes"):
-        monkeypatch.setattr(f"synapse_detect.batch.{module}.ROWS_AT_ONCE", 1)
+    monkeypatch.setattr("synapse_detect.batch.tables.ROWS_AT_ONCE", 1)
     detect_to_folder(small_blocks, images, tmp_path)
     for name in ("detections.csv", "summary.csv", "synapses.csv"):
         assert sorted((tmp_path / name).read_bytes().splitlines()) == sorted(unbroken[name].splitlines())

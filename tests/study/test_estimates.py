@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from scipy import stats
 from scipy.ndimage import gaussian_filter
 
@@ -15,6 +16,7 @@ from synapse_detect import (
     open_images,
     write_study_report,
 )
+from synapse_detect.study import report
 from synapse_detect.study.estimates import Study
 from synapse_detect.study.measures import Measure
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue, synthetic_volume
@@ -24,9 +26,7 @@ SCALE = ImageOptions(PIXEL_SIZE_NM)
 
 def study_of(rows):
     table = pd.DataFrame(rows, columns=["group", "animal", "count", "area"])
-    return Study(
-        table, [Measure("m", table["count"].to_numpy(), table["area"].to_numpy(), True)], None
-    ).estimates()
+    return Study(table, [Measure("m", table["count"].to_numpy(), table["area"].to_numpy())], {}).estimates()
 
 
 def test_the_animal_is_the_unit_however_many_images_it_has():
@@ -77,8 +77,39 @@ def test_the_counting_frame_and_the_size_frequency_method(results):
         & ((found[["y", "x"]] + 0.5) * 9 - side_nm / 2).abs().lt(side_nm / 2 - 250).all(axis=1)
     ]
     assert (row["framed_profiles"], row["frame_um2"]) == (len(own), round((side_nm - 500) ** 2 / 1e6, 4))
-    mean_um = own.loc[~own["is_cut"], "length_nm"].mean() / 1e3
+    mean_um = own["length_nm"].mean() / 1e3
     assert row["size_frequency_per_um3"] == pytest.approx(len(own) / row["frame_um2"] / mean_um, rel=1e-3)
+
+
+def test_the_frame_leads_the_report_and_its_size_classes_add_up_to_it(results, run_cli):
+    summary, table = pd.read_csv(results / "summary.csv"), estimate(results).table.query("group == 'all'")
+    density = summary["framed_profiles"].sum() / summary["frame_um2"].sum()
+    assert table.iloc[0][["measure", "estimate"]].tolist() == ["framed_profiles_per_um2", density]
+    classes = table[table["measure"].str.startswith("framed_profiles_per_um2: length_nm")]
+    assert len(classes) == 3 and classes["estimate"].sum() == pytest.approx(density)
+    assert f"{density:.3f} (" in run_cli("report", results)[1]
+
+
+def test_a_run_without_tissue_has_an_empty_report(detector, tmp_path):
+    detect_to_folder(detector, np.zeros((200, 200), np.uint8), tmp_path, image_options=SCALE)
+    assert write_study_report(tmp_path).table.empty
+
+
+def test_under_a_box_the_report_shows_the_detections_under_their_images_names(
+    detector, tmp_path, monkeypatch
+):
+    pixels, marks = synthetic_tissue(seed=1, layers=3)
+    tifffile.imwrite(tmp_path / "s.tif", pixels, photometric="minisblack")
+    options = ImageOptions(PIXEL_SIZE_NM, axes="zyx", box="1:3,300:768,200:768")
+    [profiles] = detect_to_folder(
+        detector, tmp_path / "s.tif", tmp_path / "r", image_options=options
+    ).summary["profiles"]
+    shown, crop = [], report.crop
+    monkeypatch.setattr(report, "crop", lambda *place: shown.append(place[1:4]) or crop(*place))
+    write_study_report(tmp_path / "r")
+    gaps_px = np.abs(np.add(shown, (1, 300, 200))[:, None] - marks).max(2).min(1)
+    assert len(shown) == min(profiles, report.GALLERY) > 5 and np.median(gaps_px) < 8
+    assert (tmp_path / "r/report.html").read_text().count("<figcaption>s.tif</figcaption>") == len(shown)
 
 
 def test_blurred_and_mostly_empty_images_are_named(detector, tmp_path):
@@ -112,10 +143,8 @@ def test_a_reviews_decisions_reach_the_tables_and_the_report(results, finished_s
     )
     assert (after["profiles"] - before["profiles"]).tolist() == [0, -2, 1, 0] and found["id"].is_unique
     assert after["group"].equals(before["group"]) and found["resembles_image"].isna().sum() == 1
-    assert (
-        estimate(tmp_path / "out/proofread").table["raw"][0]
-        == after["profiles"].sum() / after["tissue_um2"].sum()
-    )
+    raw = estimate(tmp_path / "out/proofread").table.set_index(["group", "measure"])["raw"]
+    assert raw["all", "profiles_per_um2"] == after["profiles"].sum() / after["tissue_um2"].sum()
 
 
 def test_a_decision_on_a_whole_synapse_holds_for_all_of_its_layers(whole_detector, tmp_path):
