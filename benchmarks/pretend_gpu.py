@@ -18,7 +18,6 @@ from torch.utils._pytree import tree_leaves
 
 from synapse_detect import kernels
 from synapse_detect.kernels import devices, knn, pools
-from synapse_detect.stages import clefts, focus, orient
 
 GPU = torch.device("cuda", 0)
 # These need a value or a size from the GPU, so the host waits for it.
@@ -149,6 +148,7 @@ def pretend_gpu(bodies=kernels.plain):
     with (
         # A mode belongs to one thread, and each worker starts by choosing its device.
         mock.patch.multiple(torch.cuda, **stand_ins, set_device=lambda device: mode.__enter__()),
+        mock.patch.object(Tensor, "record_stream", lambda tensor, stream: None),
         mock.patch.object(torch, "Generator", Generator),
         mock.patch.object(
             kernels, "bodies_for", lambda kind: bodies if kind == "cuda" else real_bodies(kind)
@@ -156,13 +156,5 @@ def pretend_gpu(bodies=kernels.plain):
         mode,
     ):
         yield mode
-    devices.forget_tables()
-    for remembered in (
-        pools._gpu_pools,
-        devices.gpu_problem,
-        orient._window,
-        clefts._parabolas,
-        focus._tables,
-        knn.search_name,
-    ):
+    for remembered in (devices.remembered_table, pools._gpu_pools, devices.gpu_problem, knn.search_name):
         remembered.cache_clear()

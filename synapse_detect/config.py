@@ -52,7 +52,7 @@ class NormaliseSettings(Frozen):
     ridges: float | None = Field(
         None, description="Above 0 where lines are dark; unset, the training tissue's; 0 never inverts"
     )
-    skew: float | None = Field(None, description="Of the grey values; unset, any")
+    skew: float | None = Field(None, description="Of the grey values, in models of format 1; unset, any")
     blank_run_nm: float = Field(1000.0, gt=0, description="A straight run of one value this long is padding")
 
 
@@ -120,7 +120,7 @@ class FirstPassSettings(Frozen):
     encoder: EncoderSettings = EncoderSettings()
     mark_recall: float = Field(0.8, gt=0, le=1, description="The share of training marks to find")
     passed: float = Field(6.0, ge=1, description="Candidates passed on, per candidate needed to find them")
-    described: float = Field(2.0, ge=0, description="The same for full features; the rest get an estimate")
+    described: float = Field(2.0, ge=0, description="The same for a look by the feature network")
     same_within_nm: float = Field(100.0, ge=0, description="Of candidates that point here, one is passed")
     weight: float = Field(0.7, ge=0, description="Spread of its score among the features, which have 1.4")
     recentre: bool = Field(True, description="Move each detection to where the encoder expects the mark")
@@ -257,7 +257,7 @@ class Settings(Frozen):
         return settings
 
     def for_retraining(self) -> "Settings":
-        """A model's settings without what was measured in its tissue, or kept from format 1."""
+        """For a model that lacks its given settings: without what it measured, or kept from format 1."""
         normalise = NormaliseSettings(
             nm_per_px=self.normalise.nm_per_px, blank_run_nm=self.normalise.blank_run_nm
         )
@@ -322,7 +322,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "first_pass": {"enabled": False},
         "features": {"kind": "disk", "rotations": 4},
         "classify": {"k": 5, "rule": "vote", "pool_per_synapse": 50, "kept_per_synapse": 50},
-        "select": {"agreement_weight": 0, "same_within_nm": 350},
+        "select": {"agreement_weight": 0, "same_within_nm": 350, "distinct_beyond_nm": 350},
         "threshold": 0.5,
     },
 }

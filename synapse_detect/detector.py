@@ -60,11 +60,13 @@ class Detector:
         model: Everything that was learned.
         threshold: The least score that `detect` accepts by default.
         summary: Facts of the training: `marks`, and `held_out_ap` where the threshold was tuned.
+        given_settings: Those that training started from. `settings` also holds what it measured and chose.
     """
 
     model: Model
     threshold: float
     summary: dict[str, float] = field(default_factory=dict)
+    given_settings: Settings | None = None
 
     @classmethod
     def fit(
@@ -101,7 +103,7 @@ class Detector:
         marks = read_marks(marks, opened, mark_options.or_marking(settings.marking))
         read = partial(prepare, opened, marks, settings, stages, weights, progress=progress)
         model, threshold, summary = or_on_cpu(lambda where: train(read(where), progress), device)
-        return cls(without_removed(model, removed), threshold, summary)
+        return cls(without_removed(model, removed), threshold, summary, settings)
 
     def detect(
         self,
@@ -263,6 +265,7 @@ class Detector:
         """Write one safetensors file that holds all that `detect` needs."""
         record, arrays = self.model.state()
         record |= {"threshold": self.threshold, "summary": self.summary, "written_by": __version__}
+        record["given_settings"] = self.given_settings and self.given_settings.model_dump()
         write_model_file(path, record, arrays)
 
     @classmethod
@@ -279,4 +282,5 @@ class Detector:
         device = choose_device(device)
         with reading(path, "a model"):
             model = or_on_cpu(partial(Model.from_state, record, arrays, stages), device)
-            return cls(model, record["threshold"], record["summary"])
+            given = record.get("given_settings")
+            return cls(model, record["threshold"], record["summary"], given and Settings(**given))

@@ -284,3 +284,17 @@ def test_probabilities_rise_with_the_score_and_need_held_out_marks(detector, qui
     assert found["probability"].is_monotonic_increasing
     assert found["probability"].sum() == pytest.approx(len(TRUTH), rel=0.15)
     assert fit(quick_settings, {}).detect(NEW, **SCALE)["probability"].isna().all()
+
+
+def test_a_model_keeps_the_settings_that_it_was_given_beside_those_that_it_settled(
+    model_path, quick_settings
+):
+    loaded = Detector.load(model_path)
+    assert loaded.given_settings == quick_settings and quick_settings.converge.towards == "auto"
+    assert loaded.settings.converge.towards == "dark"
+
+
+def test_describing_as_many_as_are_passed_leaves_none_to_the_estimate(quick_settings):
+    settings = quick_settings.changed({"first_pass": {"passed": 2, "described": 2}, "threshold": 0.5})
+    record, _ = Detector.fit(*TRAINING, settings, **SCALE).model.state()
+    assert record["described_log_odds"] == -1e9 < record["passed_log_odds"]

@@ -26,7 +26,7 @@ from synapse_detect.kernels.pools import read_side_by_side
 from synapse_detect.model import Model
 
 CPU_BATCH_PIXELS = 5_500_000
-GPU_BATCH_PIXELS = 256_000_000
+GPU_BATCH_PIXELS = 320_000_000
 GPU_BYTES_PER_PIXEL = 160  # Generous, and shared among the threads that work on the GPU at once.
 _NOWHERE = np.zeros((1, 1), bool)
 

@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any, Concatenate, cast
+from typing import Any, Concatenate
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor
 from synapse_detect.errors import InputError
 
 CPU = torch.device("cpu")
-_TABLES: list[Any] = []
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -71,25 +70,21 @@ def to_device(window: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def table_on_device[**Arguments](
-    make: Callable[Arguments, Tensor],
-) -> Callable[Concatenate[torch.device, Arguments], Tensor]:
-    """Remember a small table on each device. Nobody may change it.
+def table_on_device[**Arguments, Table: Tensor | tuple[Tensor, ...]](
+    make: Callable[Arguments, Table],
+) -> Callable[Concatenate[torch.device, Arguments], Table]:
+    """Remember a small table, or a tuple of them, on each device. Nobody may change it.
 
     It is made on the CPU: the copy waits until it is done, so threads on other streams can share it.
     """
-
-    def on(device: torch.device, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Tensor:
-        with torch.inference_mode(False):  # Training may meet it after detection has.
-            return make(*args, **kwargs).to(device)
-
-    _TABLES.append(remembered := functools.lru_cache(256)(on))
-    return cast(Any, remembered)
+    return functools.partial(remembered_table, make)
 
 
-def forget_tables() -> None:
-    for table in _TABLES:
-        table.cache_clear()
+@functools.lru_cache(2048)
+def remembered_table(make: Callable[..., Any], device: torch.device, *arguments: Any) -> Any:
+    with torch.inference_mode(False):  # Training may meet it after detection has.
+        table = make(*arguments)
+        return table.to(device) if isinstance(table, Tensor) else tuple(part.to(device) for part in table)
 
 
 @table_on_device

@@ -56,7 +56,10 @@ def faiss_gpu_search(queries: Tensor, examples: Tensor, k: int) -> Tensor:
     with _gpu_lock:
         resources = _gpu_resources()
         resources.setDefaultStream(call.device, faiss.cast_integer_to_cudastream_t(stream.cuda_stream))
-        faiss.bfKnn(resources, call)
+        try:
+            faiss.bfKnn(resources, call)
+        finally:  # Else the next caller would wait on this stream, which may be recording a graph by then.
+            resources.revertDefaultStream(call.device)
     return indices
 
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from synapse_detect.kernels.threads import (
     exact_convolutions,
@@ -51,6 +52,14 @@ def map_in_order[Item, Result](
         finish_gpu_work()
         return result
 
+    def handed_over() -> Result:
+        """A worker may reuse the memory of a dropped tensor at once, unless torch knows of this stream."""
+        result = pending.popleft().result()
+        for leaf in tree_leaves(result) if device.type == "cuda" else ():
+            if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
+                leaf.record_stream(torch.cuda.current_stream(device))
+        return result
+
     pending: deque[Future[Result]] = deque()
     with one_opencv_thread(), ExitStack() as stack:
         if device.type == "cuda":
@@ -65,10 +74,10 @@ def map_in_order[Item, Result](
             finish_gpu_work()  # The item, or what `work` shares, may still be in the making.
             pending.append(_submit(pool, run, item))
             if len(pending) > 2 * pool.threads:
-                yield pending.popleft().result()
-                finish_gpu_work()  # A worker may reuse the memory of a result as soon as it is dropped.
+                yield handed_over()
+                finish_gpu_work()  # For the tensors that `handed_over` cannot find in a result.
         while pending:
-            yield pending.popleft().result()
+            yield handed_over()
             finish_gpu_work()
 
 

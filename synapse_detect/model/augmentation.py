@@ -30,8 +30,10 @@ def reimaged(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tens
     rows, columns = (gaussian(patches.device, side, 1, sigma_px) for side in patches.shape[-2:])
     patches = patches.lerp(rows @ patches @ columns.T, (focus * FOCUS).clamp(max=1))
     # A gamma acts most on the darkest greys, which are the synapses' own.
-    patches = patches + tail * TAIL * (patches + 1).clamp(-2, 0)
-    patches = patches * ((gain * GAIN).exp() + gamma * GAMMA * patches) + offset * OFFSET
+    patches = patches.addcmul_(tail * TAIL, (patches + 1).clamp_(-2, 0))
+    patches = torch.addcmul(
+        offset * OFFSET, patches, torch.addcmul((gain * GAIN).exp(), gamma * GAMMA, patches)
+    )
     grain = torch.randn(patches.shape, generator=random, device=patches.device)
     return patches.addcmul_(grain, noise.clamp(min=0) * (NOISE_NM / nm_per_px))
 
@@ -39,9 +41,10 @@ def reimaged(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tens
 def soiled(patches: Tensor, nm_per_px: float, random: torch.Generator) -> Tensor:
     """Each with a dark speck near its middle, or a dark band across it, as of dirt, a fold or myelin."""
     draws = torch.rand(9, len(patches), *[1] * (patches.ndim - 1), generator=random, device=patches.device)
-    size, stretch, shift_y, shift_x, kind, darkness, texture, softness, bend = draws
+    size, stretch, _, _, kind, darkness, texture, softness, bend = draws
+    down_nm, right_nm = 60 * (draws[2:4] - 0.5)
     rows_nm, columns_nm = (span(patches.device, side, nm_per_px) for side in patches.shape[-2:])
-    y, x = rows_nm[:, None] + 60 * (shift_y - 0.5), columns_nm + 60 * (shift_x - 0.5)
+    y, x = rows_nm[:, None] + down_nm, columns_nm + right_nm
     into_speck_nm = 30 + 140 * size - torch.hypot(y * (1 + 0.5 * stretch), x)
     into_band_nm = 25 + 65 * size**2 - (y + (bend - 0.5) / 350 * x**2).abs()
     cover = (into_speck_nm.where(kind < 0.5, into_band_nm) / (3 + 7 * softness)).sigmoid()

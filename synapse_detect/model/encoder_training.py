@@ -23,11 +23,11 @@ def train_encoder(
 
     def jittered(drawn: Tensor, clean: int) -> tuple[Tensor, Tensor, Tensor]:
         noise = torch.randn(7, *drawn.shape, generator=random, device=drawn.device)
-        move_y, move_x, tilt, half_turn, mirror, zoom_across, zoom_along = noise
-        move_nm = torch.stack([move_y, move_x], -1) * JITTER_NM
+        tilt, half_turn, mirror = noise[2:5]
+        move_nm, zooms = noise[:2].movedim(0, -1) * JITTER_NM, noise[5:].movedim(0, -1) * JITTER_SCALE
         turns = turn(labelled.angles[drawn] + tilt * JITTER_RAD + math.pi * (half_turn > 0), mirror.sign())
         # A cleft that is cut at a slant is wider, but no longer.
-        turns *= (torch.stack([zoom_across, zoom_along], -1) * JITTER_SCALE).exp()[..., None]
+        turns *= zooms.exp()[..., None]
         centres = (labelled.points[drawn] + F.pad(move_nm, (1, 0))).flatten(0, 1)
         patches = scene.patches(centres, settings.patch_px, settings.nm_per_px, turns.flatten(0, 1))
         patches = spoiled(patches.unflatten(0, drawn.shape), clean, settings.nm_per_px, random)

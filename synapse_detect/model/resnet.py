@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils import fuse_conv_bn_weights
 
 from synapse_detect.config import FeatureSettings
 from synapse_detect.kernels.convolution import convolve_grey
@@ -25,9 +26,15 @@ def fold_resnet18(checkpoint: dict[str, Tensor]) -> dict[str, Tensor]:
     checkpoint, weights = {name: part.float() for name, part in checkpoint.items()}, {}
     for convolution, norm in norms.items():
         mean, variance = checkpoint[f"{norm}.running_mean"], checkpoint[f"{norm}.running_var"]
-        gain = checkpoint[f"{norm}.weight"] / (variance + BATCH_NORM_EPSILON).sqrt()
-        weights[f"{convolution}.weight"] = checkpoint[f"{convolution}.weight"] * gain[:, None, None, None]
-        weights[f"{convolution}.bias"] = checkpoint[f"{norm}.bias"] - mean * gain
+        statistics = (
+            mean,
+            variance,
+            BATCH_NORM_EPSILON,
+            checkpoint[f"{norm}.weight"],
+            checkpoint[f"{norm}.bias"],
+        )
+        weight, bias = fuse_conv_bn_weights(checkpoint[f"{convolution}.weight"], None, *statistics)
+        weights |= {f"{convolution}.weight": weight.detach(), f"{convolution}.bias": bias.detach()}
     # Grey is the same value in red, green and blue.
     weights["conv1.weight"] = weights["conv1.weight"].sum(1, keepdim=True)
     return weights

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,19 +10,13 @@ from torch.nn import functional as F
 
 from synapse_detect.config import VoterSettings
 from synapse_detect.kernels.pools import with_idle_cores
-from synapse_detect.model.encoder import EMBEDDING, shift_nm
+from synapse_detect.model.encoder import EMBEDDING, Prediction, shift_nm
 from synapse_detect.model.network import PatchNetwork, weightless
 from synapse_detect.stages.volume import Volume
 
 # The axes that each view reverses.
 FLIPS = ((), (1, 2, 3), (2,), (1, 3), (3,), (1, 2), (1,), (2, 3))
 CUBES_AT_ONCE = {"cpu": 256, "cuda": 16_384}
-
-
-class Ballot(NamedTuple):
-    log_odds: Tensor
-    to_centre_nm: Tensor
-    embedding: Tensor
 
 
 class Voter(PatchNetwork):
@@ -70,7 +64,7 @@ class Voter(PatchNetwork):
         steps_nm = frames * frames.new_tensor(self.settings.nm_per_px)[:, None]
         return volume.cubes(places, self.settings.cube_px, steps_nm)
 
-    def predict(self, volume: Volume, places: Tensor, frames: Tensor, views: range) -> Ballot:
+    def predict(self, volume: Volume, places: Tensor, frames: Tensor, views: range) -> Prediction:
         """(m, 3) places and their (m, 3, 3) `cleft_frames` -> the mean over `views`."""
         signs = frames.new_tensor(
             [[-1 if axis in FLIPS[view] else 1 for axis in (1, 2, 3)] for view in views]
@@ -83,7 +77,7 @@ class Voter(PatchNetwork):
         )
         outputs[..., 1:4] = shift_nm(outputs, frames[:, None] * signs[..., None])
         mean = outputs.mean(1)
-        return Ballot(mean[:, 0], mean[:, 1:4], mean[:, 4:])
+        return Prediction(mean[:, 0], mean[:, 1:4], mean[:, 4:])
 
     def viewed(self, patches: Tensor, views: Sequence[int]) -> Tensor:
         return torch.stack([patches.flip(FLIPS[view]) for view in views], 1)

@@ -65,7 +65,7 @@ class WholeEmbedder(Embedder):
             likely = (log_odds >= MORE_VIEWS_LOG_ODDS).nonzero()[:, 0]
             more = self.voter.predict(volume, places[likely], frames[likely], range(1, views))
             log_odds[likely] = more.log_odds.lerp(log_odds[likely], 1 / views)
-            shift_nm[likely] = more.to_centre_nm.lerp(shift_nm[likely], 1 / views)
+            shift_nm[likely] = more.to_mark_nm.lerp(shift_nm[likely], 1 / views)
         spacing_nm = volume.spacing_nm[points[ids, 0].long()]
         depth_nm = spacing_nm * (self.settings.whole.search_nm // spacing_nm).clamp(min=1)
         return ids, Votes(

@@ -1,6 +1,5 @@
 """Pictures across the clefts of synapses, in which the cleft lies level: what every measurement looks at."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -156,9 +155,8 @@ def blur_along(device: torch.device, sigma_nm: float) -> Tensor:
     return gaussian(device, SIDE_PX, ALONG_NM, sigma_nm)
 
 
-@functools.cache
-def _parabolas(device: torch.device) -> tuple[Tensor, ...]:
-    """Made on the CPU: the copy waits until it is done, so threads on other streams can share them."""
+@table_on_device
+def _parabolas() -> tuple[Tensor, ...]:
     ranges = (torch.linspace(*limits) for limits in (SHIFTS_NM, SLOPES, BENDS_PER_NM))
     shift_nm, slope, bend = torch.cartesian_prod(*ranges).T[..., None]
     along_nm, most = torch.arange(MIDDLE + 1) * ALONG_NM, MIDDLE - HALF_ROWS
@@ -170,5 +168,4 @@ def _parabolas(device: torch.device) -> tuple[Tensor, ...]:
     costs = 0.15 * slope**2 + 0.04 * (bend / BENDS_PER_NM[1]) ** 2 + 0.05 * (shift_nm / SHIFTS_NM[1]) ** 2
     down = gaussian(CPU, SIDE_PX, ACROSS_NM, RIDGE_BLUR_NM)[HALF_ROWS:-HALF_ROWS]
     across = blur_along(CPU, 1.1 * ALONG_NM)[torch.cat([MIDDLE - judged, MIDDLE + judged])].T
-    parts = down, across, taps, costs[:, 0], rows.unflatten(0, (SHIFTS_NM[2], -1))
-    return tuple(part.to(device) for part in parts)
+    return down, across, taps, costs[:, 0], rows.unflatten(0, (SHIFTS_NM[2], -1))

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from synapse_detect.config import FeatureSettings
+from synapse_detect.stages.clefts import span
 from synapse_detect.stages.layers import Scene, turn
 
 
@@ -27,5 +28,5 @@ def distinct_rotations(settings: FeatureSettings) -> int:
 
 
 def _inside(side: int, device: torch.device) -> Tensor:
-    span = torch.arange(side, device=device) - (side - 1) / 2
-    return span[:, None] ** 2 + span**2 <= (side / 2) ** 2
+    offsets_px = span(device, side, 1)
+    return offsets_px[:, None] ** 2 + offsets_px**2 <= (side / 2) ** 2

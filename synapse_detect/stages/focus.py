@@ -1,6 +1,5 @@
 """Undo blur, sharpening and noise, by giving each layer the power spectrum of the training tissue."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from synapse_detect import kernels
-from synapse_detect.kernels.devices import numbers
+from synapse_detect.kernels.devices import numbers, table_on_device
 from synapse_detect.stages.cells import most_around
 from synapse_detect.stages.layers import Layers
 from synapse_detect.stages.neuropil import Patches, spread_over
@@ -39,7 +38,7 @@ def band_powers(layers: Layers, patches: Patches, neuropil: Tensor) -> Tensor:
         for at, length in zip(places, pixels.shape[1:], strict=True)
     )
     squares = layers.squares(layer, top, left, side)
-    window, bands, _ = _tables(side, nm_per_px, pixels.device)
+    window, bands, _ = _tables(pixels.device, side, nm_per_px)
     spectra = torch.fft.rfft2(squares.sub_(squares.mean((2, 3), keepdim=True)).mul_(window))
     power = (spectra * spectra.conj()).real.flatten(2).double() @ bands.T
     return (power * (nm_per_px / side) ** 2).clamp(min=1e-12).log().mean(1)
@@ -58,7 +57,7 @@ def match_spectrum(layers: Layers, patches: Patches, neuropil: Tensor, wanted: S
     gain = (log_gain.nan_to_num() * strength).exp().clamp(max=MAX_GAIN)
     # Bands with more power matter more.
     weights = ((target - target[0]) / 4).exp() * log_gain.isfinite() / (gain / SAFE_GAIN).clamp(min=1) ** 2
-    filters = _tables(min(SQUARE_PX, *pixels.shape[1:]), nm_per_px, pixels.device)[2][: len(target)]
+    filters = _tables(pixels.device, min(SQUARE_PX, *pixels.shape[1:]), nm_per_px)[2][: len(target)]
     design = filters * (weights / gain)[..., None]
     # The widest blur helps to remove noise, but would overdo the sharpening of a blurred layer.
     design[..., -1] *= log_gain[:, 1:].nanmean(1, keepdim=True) < 0
@@ -78,12 +77,9 @@ def match_spectrum(layers: Layers, patches: Patches, neuropil: Tensor, wanted: S
     return result
 
 
-@functools.lru_cache(16)
-def _tables(side: int, nm_per_px: float, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The window; the (bands, frequencies) weights of each band; and the (bands, filters) gains.
-
-    Made on the CPU: the copy waits until it is done, so threads on other streams can share them.
-    """
+@table_on_device
+def _tables(side: int, nm_per_px: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The window; the (bands, frequencies) weights of each band; and the (bands, filters) gains."""
     frequencies = torch.fft.fftfreq(side)[:, None], torch.fft.rfftfreq(side)
     wavelengths_nm = (nm_per_px / torch.hypot(*frequencies)).flatten()
     members = torch.stack(
@@ -100,7 +96,7 @@ def _tables(side: int, nm_per_px: float, device: torch.device) -> tuple[Tensor, 
         gains.append(down * across)
     window = torch.hann_window(side + 2, periodic=False)[1:-1]
     filters = bands.nan_to_num() @ torch.stack(gains, 2).flatten(0, 1).double()
-    return torch.outer(window, window).to(device), bands.to(device), filters.to(device)
+    return torch.outer(window, window), bands, filters
 
 
 def _sigmas_px(nm_per_px: float) -> list[float]:

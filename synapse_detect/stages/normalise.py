@@ -26,7 +26,7 @@ def normalise(stored: Layers, settings: NormaliseSettings) -> tuple[Layers, Laye
     has_blanks = bool(blank.view(torch.uint8).max())
     layer, y, x = sample = lighting.tissue_sample(blank, has_blanks)
     pixels = lighting.standardised(pixels, sample, may_slope=settings.lighting == "plane")
-    _mend_stuck_pixels(pixels)
+    _mend_stuck_pixels(pixels, blank)
 
     # Two pixels apart, because resampling makes direct neighbours alike even in noise.
     is_noise = (pixels[sample] * pixels[layer, y, (x + 2) % pixels.shape[2]]).mean(
@@ -58,11 +58,11 @@ def normalise(stored: Layers, settings: NormaliseSettings) -> tuple[Layers, Laye
     return cleared(pixels), working._replace(pixels=~blank)
 
 
-def _mend_stuck_pixels(normalised: Tensor) -> None:
+def _mend_stuck_pixels(normalised: Tensor, blank: Tensor) -> None:
     """Give each lone pixel at the limit the median of those around it. A patch of dark stain stays."""
     if max(map(abs, torch.stack(normalised.aminmax()).tolist())) < LIMIT:
         return
-    layer, y, x = (normalised.abs() >= LIMIT).nonzero().T
+    layer, y, x = ((normalised.abs() >= LIMIT) & ~blank).nonzero().T
     around = torch.arange(-1, 2, device=normalised.device)
     rows = (y[:, None] + around).clamp(0, normalised.shape[1] - 1)
     columns = (x[:, None] + around).clamp(0, normalised.shape[2] - 1)

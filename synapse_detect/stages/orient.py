@@ -1,6 +1,5 @@
 """Turn patches so that the membrane through them lies level."""
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from synapse_detect.kernels.devices import table_on_device
 from synapse_detect.stages.layers import Layers, turn
 from synapse_detect.stages.volume import Volume
 
@@ -36,13 +36,12 @@ def _angles(points: Tensor, smoothed: Layers) -> Tensor:
     )
 
 
-@functools.cache
-def _window(device: torch.device) -> tuple[Tensor, Tensor]:
-    """Made on the CPU: the copy waits until it is done, so threads on other streams can share it."""
+@table_on_device
+def _window() -> tuple[Tensor, Tensor]:
     span = (torch.arange(WINDOW_PX) - WINDOW_PX // 2) * WINDOW_NM_PER_PX / WINDOW_SIGMA_NM
     profile = torch.exp(-0.5 * span**2)
     profile[[0, -1]] = 0
-    return torch.eye(2).to(device), (profile[1:-1, None] * profile).flatten().to(device)
+    return torch.eye(2), (profile[1:-1, None] * profile).flatten()
 
 
 def cleft_frames(places: Tensor, volume: Volume) -> Tensor:

@@ -39,7 +39,7 @@ def continuous(scene: Scene, spacing_nm: float) -> Scene:
             pixels[lost] = pixels[source]
     jumps_px = _fit(spectra[:-1], spectra[1:], small.nm_per_px).shift_px
     drift_px = (F.pad(jumps_px, (0, 0, 1, 0)).cumsum(0) * small.nm_per_px / scene.coarse.nm_per_px).round()
-    return scene._replace(volume=_aligned(scene, (drift_px - drift_px.amin(0)).long(), spacing_nm))
+    return scene._replace(volume=_aligned(scene, drift_px.long(), spacing_nm))
 
 
 def has_layer_beside(scene: Scene, points: Tensor) -> Tensor:
@@ -110,9 +110,8 @@ def _aligned(scene: Scene, shifts_px: Tensor, spacing_nm: float) -> Volume:
     pixels, nm_per_px = scene.coarse
     is_blank = ~F.interpolate(scene.tissue.pixels[None].view(torch.uint8), pixels.shape[1:])[0].bool()
     if shifts_px.any():
-        # The canvas only grows as far as memory stays bounded; what drifts further is cut off.
-        room = shifts_px.amax(0).clamp(max=max(pixels.shape[1:]) // 2)
-        shifts_px = shifts_px - (shifts_px.amax(0) - room) // 2
+        shifts_px = _on_canvas(shifts_px, max(pixels.shape[1:]) // 2)
+        room = shifts_px.amax(0)
         pixels, is_blank = (_moved(part, shifts_px.tolist(), room.tolist()) for part in (pixels, is_blank))
     damaged = is_blank[1:-1].flatten(1).any(1).nonzero()[:, 0] + 1
     if len(damaged):
@@ -122,6 +121,16 @@ def _aligned(scene: Scene, shifts_px: Tensor, spacing_nm: float) -> Volume:
         )
         pixels = pixels.index_copy(0, damaged, filled)
     return one_stack(pixels, nm_per_px, shifts_px * nm_per_px, spacing_nm)
+
+
+def _on_canvas(drift_px: Tensor, room_px: int) -> Tensor:
+    """(n, 2) shifts from 0 to `room_px`, which bounds the memory. A stack that drifts further starts anew."""
+    runs, left = [], drift_px
+    while len(left):
+        spread_px = (left.cummax(0).values - left.cummin(0).values).amax(1)
+        run, left = left.tensor_split([int((spread_px <= room_px).sum())])
+        runs.append(run - run.amin(0))
+    return torch.cat(runs)
 
 
 def _moved(layers: Tensor, shifts_px: list[list[int]], room: list[int]) -> Tensor:

@@ -3,8 +3,8 @@ from math import nan
 import pytest
 import torch
 
-from synapse_detect.config import SelectSettings
-from synapse_detect.stages.select import layer_step, select
+from synapse_detect.config import SelectSettings, Settings
+from synapse_detect.stages.select import layer_step, select, suppress
 
 SETTINGS = SelectSettings(
     same_within_nm=100,
@@ -66,3 +66,9 @@ def test_nothing_selects_nothing(final):
 @pytest.mark.parametrize(("thickness_nm", "step"), [(None, 0), (5, 10), (50, 1), (90, 1), (500, 0)])
 def test_the_step_follows_the_section_thickness(thickness_nm, step):
     assert layer_step(thickness_nm, SETTINGS) == step
+
+
+def test_the_classic_preset_suppresses_within_its_stated_distance():
+    points = torch.tensor([[0.0, 0, 0], [0, 0, 340], [0, 360, 0]])
+    scores = suppress(points, torch.tensor([1, 0.8, 0.8]), Settings.preset("classic").select)
+    assert scores.isnan().tolist() == [False, True, False] and scores[2] == 0.8

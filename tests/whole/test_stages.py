@@ -177,3 +177,12 @@ def test_the_strip_by_which_a_section_sticks_out_is_not_searched(texture):
     pixels[5] = pixels[5].roll(14, 1)
     points = tensor([[5, 1000, 100], [5, 1000, 400], [4, 1000, 100], [4, 1000, 2550]])
     assert has_layer_beside(continuous(scene_of(pixels), 30), points).tolist() == [False, True, True, True]
+
+
+@pytest.mark.parametrize("step_px", [(0, 30), (-30, 20)])
+def test_no_tissue_is_cut_off_however_far_a_stack_drifts(texture, step_px):
+    pixels = torch.stack([layer.roll([z * px for px in step_px], (0, 1)) for z, layer in enumerate(texture)])
+    volume = continuous(scene_of(pixels), 30).volume
+    assert volume.shifts_nm.any() and volume.pixels.numel() < 2.5 * pixels.numel()
+    for aligned, layer, (y, x) in zip(volume.pixels, pixels, (volume.shifts_nm / 20).long(), strict=True):
+        assert torch.equal(aligned[y : y + 120, x : x + 130], layer)
