@@ -66,7 +66,11 @@ def coverage(name, options):
             detector = accuracy.Trial(source, *halves, 0).trained("default", options.keep)
             area = {"within": trial.truth} if is_whole else {}
             audit, marked = audited(detector, trial.images, trial.truth, **area)
-            true = sum(image.frame.counts(image.points).sum() for image in marked.images)
+            true = (
+                audit.frames[0].counts(marked.images[0].points).sum()
+                if is_whole
+                else len(marked.marks.synapses)
+            )
             raw = "counted_synapses" if is_whole else "profiles"
             yield {"set": f"{name} {halves[1]}", "case": case} | held(
                 audit, marked, true, raw, options.audits

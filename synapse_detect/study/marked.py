@@ -32,12 +32,13 @@ class MarkedImage:
 
     @cached_property
     def first_layers(self) -> np.ndarray:
-        """(n,) of each profile's synapse."""
+        """(n,) of each profile's synapse. A second piece in one layer has none, so that it is never new."""
         layers, y_nm, x_nm = (self.points * (1, *self.frame.voxel_nm[1:])).T
         owners = link_profiles(
             {"layer": layers, "y_nm": y_nm, "x_nm": x_nm}, self.frame.thickness_nm or np.inf
         )
-        return pd.Series(layers).groupby(owners).transform("min").to_numpy()
+        table = pd.DataFrame({"synapse": owners, "layer": layers})
+        return table.groupby("synapse")["layer"].transform("min").mask(table.duplicated()).to_numpy()
 
     def count(self, candidate: int, box: Box, subset: Subset | None = None) -> int:
         is_held = self.frame.holds(candidate, box, self.points)

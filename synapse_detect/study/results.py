@@ -2,6 +2,7 @@
 
 import hashlib
 import warnings
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -94,7 +95,12 @@ class Results:
             raise InputError(
                 f"{self.folder}: has {len(self.record.inputs)} images; give those, in their order"
             )
-        for number, image in enumerate(opened):
+        for number, (image, facts) in enumerate(zip(opened, self.record.inputs, strict=True)):
+            # A study table may have given each image a scale of its own.
+            size_nm, thickness_nm = facts.pixel_size_nm, facts.section_thickness_nm
+            if size_nm and (image.pixel_size_nm, image.section_thickness_nm) != (size_nm, thickness_nm):
+                options = replace(image.options, pixel_size_nm=size_nm, section_thickness_nm=thickness_nm)
+                image = Image(image.name, image.volumes, options)
             self._keep(number, image)
 
     def _keep(self, number: int, image: Image) -> None:

@@ -11,7 +11,8 @@ import tifffile
 from PIL import Image
 from scipy.stats import binomtest
 
-from synapse_detect import InputError, evaluate, write_report
+from synapse_detect import ImageOptions, InputError, evaluate, open_images, write_report
+from synapse_detect.report import pictures
 from synapse_detect.report.folder import FILES
 from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
 
@@ -151,3 +152,19 @@ def test_the_page_tells_the_marked_area_and_shows_a_narrowed_one(report, evaluat
     marks = replace(evaluation.marks, regions=evaluation.marks.regions.assign(x1=200))
     page = Page(write_report(replace(evaluation, marks=marks), tmp_path))
     assert "around the marks" in page.text and has_picture(page)
+
+
+def test_under_a_box_captions_give_places_in_the_whole_image(evaluation, tmp_path, monkeypatch):
+    options = ImageOptions(PIXEL_SIZE_NM, box="2:3,30:798,50:818")
+    images = open_images({"s": np.pad(synthetic_tissue(seed=0)[0], [(2, 0), (30, 0), (50, 0)])}, options)
+    page = Page(write_report(replace(evaluation, images=images), tmp_path / "report"))
+    assert "from y 30, x 50" in page.text
+
+    captions, marks = [], evaluation.marks
+    monkeypatch.setattr(pictures, "_caption", lambda _, text: captions.append(text))
+    pictures.area_picture(images, marks)
+    pictures.write_contact_sheet(tmp_path / "sheet.png", images, marks)
+    assert captions[0] == "z2 from y30 x50 of s"
+    assert captions[1::2] == [
+        f"z2 y{y + 30:.0f} x{x + 50:.0f}" for y, x in marks.points[["y", "x"]].to_numpy()
+    ]

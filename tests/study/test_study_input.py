@@ -74,3 +74,13 @@ def test_only_the_summary_of_a_study_has_groups_and_others_can_be_given_them(det
     plain = detect_to_folder(detector, "t/wt/m1", "plain", image_options=options).summary
     joined = pd.concat({"control": plain, "treated": plain}, names=["group"])
     assert joined.groupby("group").size().to_dict() == {"control": 2, "treated": 2}
+
+
+def test_moved_images_keep_the_scales_that_a_table_gave_them(detector, tmp_path):
+    (tmp_path / "t/study.csv").write_text(
+        "image,animal,group,pixel_size_nm\nwt/m1/1.tif,a,g,9\nwt/m1/2.tif,b,g,5\n"
+    )
+    detect_to_folder(detector, "t/study.csv", "study")
+    results = Results("study")
+    results.use_images((tmp_path / "t/wt/m1").rename("moved"))
+    assert [results.image(number).pixel_size_nm for number in range(2)] == [9, 5]
