@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import torch
 from hypothesis import given
@@ -28,3 +31,12 @@ def test_both_searches_find_the_nearest_point_of_the_same_layer(queries, points,
         at, distance, is_found = map(np.asarray, (*found, found.is_found))
         np.testing.assert_allclose(distance, gaps.min(1, initial=np.inf))
         np.testing.assert_allclose(gaps[is_found, at[is_found]], distance[is_found])
+
+
+def test_reading_marks_does_not_import_torch():
+    script = """
+import sys, numpy, synapse_detect as sd
+sd.read_marks([[1, 2, 3], [9, 30, 30]], sd.open_images(numpy.zeros((30, 50, 50)), sd.ImageOptions(9, 40)))
+sys.exit("torch" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

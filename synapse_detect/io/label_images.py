@@ -75,7 +75,7 @@ def _ome_zarr(path: Path, image: Image, dtype: np.dtype) -> Iterator[AddLayer]:
     """Only the shards that hold a profile are stored."""
     import zarr
 
-    scale = [image.section_thickness_nm or image.pixel_size_nm, image.pixel_size_nm, image.pixel_size_nm]
+    scale = list(image.voxel_nm)
     multiscale = {
         "axes": [{"name": name, "type": "space", "unit": "nanometer"} for name in "zyx"],
         "datasets": [{"path": "0", "coordinateTransformations": [{"type": "scale", "scale": scale}]}],

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, AliasPath, BaseModel, Field
 
 RECORD = "run.json"
 
@@ -32,7 +32,11 @@ class _Input(BaseModel):
     group: str = ""
     animal: str = ""
     area: dict[str, Any] | None = None
-    segmentation: str | None = None
+    # Older records have the checksum alone.
+    segmentation: str | None = Field(
+        None, validation_alias=AliasChoices(AliasPath("segmentation", "fingerprint"), "segmentation")
+    )
+    segmentation_files: dict[str, str] = Field({}, validation_alias=AliasPath("segmentation", "files"))
 
 
 class RunRecord(BaseModel):

@@ -16,7 +16,7 @@ from synapse_detect.io.addresses import located
 from synapse_detect.io.areas.masks import covered_shape, open_mask
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.formats import is_plain_folder, list_images
-from synapse_detect.io.images.volume import Volume
+from synapse_detect.io.images.volume import StoredVolume
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
 
 WINDOW_PX = 512
@@ -26,7 +26,7 @@ SAME_EXTENT = 0.05
 
 
 class _Part(NamedTuple):
-    volume: Volume
+    volume: StoredVolume
     target: Target
     covered_shape: tuple[int, int, int]
 
@@ -56,9 +56,14 @@ class Segmentation:
     def paths(self) -> list[Path]:
         return [part.volume.path for parts in self._parts.values() for part in parts if part.volume.path]
 
-    def identity(self, image: Image) -> str:
-        facts = [(str(part.volume.path), part.volume.identity()) for part in self._parts[image.name]]
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+    def identity(self, image: Image) -> dict[str, Any]:
+        """For run.json: a checksum, and the files as a mapping that opens them again."""
+        parts = self._parts[image.name]
+        facts = [(str(part.volume.path), part.volume.identity()) for part in parts]
+        return {
+            "files": {part.target.name: str(part.volume.path) for part in parts if part.volume.path},
+            "fingerprint": hashlib.sha256(repr(facts).encode()).hexdigest()[:32],
+        }
 
     def with_ids(self, synapses: pd.DataFrame) -> pd.DataFrame:
         """With `pre_id` and `post_id`, which are empty where there is no point or no neuron."""
@@ -104,7 +109,7 @@ def _matched(source: Any, images: Sequence[Image]) -> list[tuple[Target, Any]]:
     return pairs
 
 
-def _checked_shape(volume: Volume, target: Target, image: Image) -> tuple[int, int, int]:
+def _checked_shape(volume: StoredVolume, target: Target, image: Image) -> tuple[int, int, int]:
     """What of the image it spans. One that was cropped would give the wrong neurons without a sign."""
     layers, own = volume.shape[0], volume.calibration
     *_, width = covered = (target.layer_count, *covered_shape(volume, target, image, layers))
@@ -149,7 +154,7 @@ def _ids_at(part: _Part, points_px: np.ndarray, pixel_size_nm: float) -> np.ndar
     return ids
 
 
-def _read_ids(volume: Volume, z: int, rows: slice, columns: slice) -> np.ndarray:
+def _read_ids(volume: StoredVolume, z: int, rows: slice, columns: slice) -> np.ndarray:
     values = volume.read_values(z, rows, columns)
     if (
         values.dtype.kind == "b"

@@ -31,10 +31,8 @@ def details_nm(data: TrainingSet, rows: np.ndarray) -> tuple[pd.Series, pd.Serie
     """For some of the training set's marks, the middle three fields of `Details`."""
     points = data.given.points.loc[data.mark_ids[rows]]
     details = data.given.details.reindex(points.index)
-    voxels_nm = np.array(
-        [(image.section_thickness_nm or 0, *[image.pixel_size_nm] * 2) for image in data.images]
-    )
-    voxels_nm, sides = voxels_nm[points["image"]], details[PARTNER_COLUMNS].to_numpy(float)
+    voxels_nm = np.array([image.voxel_nm for image in data.images])[points["image"]]
+    sides = details[PARTNER_COLUMNS].to_numpy(float)
     outlines_nm = [
         (outline - place) * voxel_nm[1:] if isinstance(outline, np.ndarray) else None
         for outline, place, voxel_nm in zip(

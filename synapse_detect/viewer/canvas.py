@@ -177,8 +177,7 @@ class Canvas:
 
     @property
     def _scale_nm(self) -> tuple[float, float, float]:
-        image = self.pyramid.image
-        return image.section_thickness_nm or image.pixel_size_nm, image.pixel_size_nm, image.pixel_size_nm
+        return self.pyramid.image.voxel_nm
 
     def _placing(self, axes: int) -> dict[str, Any]:
         return {"scale": self._scale_nm[-axes:], "units": ("nm",) * axes}

@@ -15,7 +15,7 @@ from synapse_detect.io.images.reader import ArrayReader, Reader
 from synapse_detect.io.images.volume import (
     ArrayVolume,
     FileVolume,
-    Volume,
+    StoredVolume,
     file_stamp,
     parse_header,
     source_of,
@@ -97,7 +97,7 @@ def _is_inside(values: np.ndarray) -> np.ndarray:
     return np.any(is_inside, 2) if is_inside.ndim == 3 else is_inside
 
 
-def open_mask(source: Path | Any, name: str, target: Target) -> Volume:
+def open_mask(source: Path | Any, name: str, target: Target) -> StoredVolume:
     if isinstance(source, Path):
         reader = parse_header(source_of(source, DEFAULT_IMAGE_OPTIONS), file_stamp(source))
         return FileVolume(source, _options(reader, target))
@@ -111,7 +111,9 @@ def _options(reader: Reader, target: Target) -> ImageOptions:
     return ImageOptions(axes="ZYX" if is_stack else None)
 
 
-def covered_shape(volume: Volume, target: Target, image: Image, allowed_layers: int = 1) -> tuple[int, int]:
+def covered_shape(
+    volume: StoredVolume, target: Target, image: Image, allowed_layers: int = 1
+) -> tuple[int, int]:
     """What the mask spans: the image, or its frame with the data bar."""
     layers, height, width = volume.shape
 

@@ -14,10 +14,15 @@ from synapse_detect.errors import InputError
 from synapse_detect.io.addresses import Address
 from synapse_detect.io.images.chunked import Box, ChunkedReader, slices
 from synapse_detect.io.images.grids import stated_grid
-from synapse_detect.io.images.reader import MAX_COLOURS, Source, check_block_size
+from synapse_detect.io.images.reader import (
+    DATASETS_SHOWN,
+    MAX_COLOURS,
+    RAW_DATASETS,
+    Source,
+    check_block_size,
+)
 
-DATASETS_SHOWN = 5
-RAW_DATASETS = ("volumes/raw", "raw", "t00000/s00/0/cells")
+BIG_DATA_VIEWER_DATASET = "t00000/s00/0/cells"
 # An array without chunks is read in bands of rows.
 BAND_PX = 256
 
@@ -64,7 +69,7 @@ class Hdf5Reader(ChunkedReader):
 
 
 def _chosen(source: Source, file: h5py.File) -> h5py.Dataset:
-    for name in [source.dataset] if source.dataset else RAW_DATASETS:
+    for name in [source.dataset] if source.dataset else [*RAW_DATASETS, BIG_DATA_VIEWER_DATASET]:
         if isinstance(found := file.get(name), h5py.Dataset):
             return found
     names: list[str] = []

@@ -16,7 +16,7 @@ from synapse_detect.io.images.area import Area
 from synapse_detect.io.images.calibration import SAME_LENGTH_TOLERANCE, pixel_size_nm, section_thickness_nm
 from synapse_detect.io.images.formats import HDF5, MRC, format_by_name, split_dataset
 from synapse_detect.io.images.levels import Reduced, serving_level
-from synapse_detect.io.images.volume import FileVolume, Volume
+from synapse_detect.io.images.volume import FileVolume, StoredVolume
 from synapse_detect.io.options import ImageOptions, parse_box
 
 ALL = slice(None)
@@ -45,7 +45,7 @@ class Image:
     area: Area | None = None
     group = animal = ""
 
-    def __init__(self, name: str, volumes: Sequence[Volume], options: ImageOptions) -> None:
+    def __init__(self, name: str, volumes: Sequence[StoredVolume], options: ImageOptions) -> None:
         self.name = name
         self.volumes = tuple(volumes)
         self.volume_names: tuple[str, ...] = (name,) * len(volumes)
@@ -102,7 +102,7 @@ class Image:
         """IMOD's y runs upwards. It turns TIFF and the like over, so that they look as they do elsewhere."""
         return not (self.paths and format_by_name(split_dataset(self.paths[0])[0]) in (MRC, HDF5))
 
-    def _check_fits(self, volume: Volume) -> None:
+    def _check_fits(self, volume: StoredVolume) -> None:
         size_nm = pixel_size_nm(volume.label, volume.calibration, self.options)
         is_same_scale = isclose(size_nm, self.pixel_size_nm, rel_tol=SAME_LENGTH_TOLERANCE)
         if volume.shape[1:] != self.shape[1:] or not is_same_scale:
@@ -159,7 +159,7 @@ class Image:
         level = self._serving(nm_per_px)[number]
         return number, layer // (level.layers_each * level.volume.chunk_layers)
 
-    def _reduced(self, nm_per_px: float, z: int, rows: slice, columns: slice) -> tuple[Volume, Any]:
+    def _reduced(self, nm_per_px: float, z: int, rows: slice, columns: slice) -> tuple[StoredVolume, Any]:
         number, layer = self._volume_at(z)
         level = self._serving(nm_per_px)[number]
         return level.volume, level.window(layer, *self._in_whole(rows, columns))

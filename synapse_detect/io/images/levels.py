@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from synapse_detect.io.images.volume import Volume
+from synapse_detect.io.images.volume import StoredVolume
 
 # Twice 4.6 nm or 5 nm may stand for 9 nm.
 MOST_OVER_WANTED = 1.12
 
 
 class Reduced(NamedTuple):
-    volume: Volume
+    volume: StoredVolume
     layers_each: int = 1
     px_each: int = 1
 
@@ -28,7 +28,9 @@ class Reduced(NamedTuple):
         return min(z // self.layers_each, layers - 1), reduced(rows, height), reduced(columns, width)
 
 
-def serving_level(finest: Volume, size_nm: float, thickness_nm: float | None, wanted_nm: float) -> Reduced:
+def serving_level(
+    finest: StoredVolume, size_nm: float, thickness_nm: float | None, wanted_nm: float
+) -> Reduced:
     """Only a level that is the finest one binned by whole factors, and not blurred across sections."""
     best, most_nm = Reduced(finest), wanted_nm * MOST_OVER_WANTED
     for level in finest.coarser_levels() if 2 * size_nm <= most_nm else ():

@@ -14,7 +14,7 @@ from synapse_detect.io.files import natural_key, valid_text
 from synapse_detect.io.images.formats import FORMAT_NAMES, is_plain_folder, list_images
 from synapse_detect.io.images.image import Image
 from synapse_detect.io.images.study import Member, study_members
-from synapse_detect.io.images.volume import ArrayVolume, FileVolume, Volume, absolute
+from synapse_detect.io.images.volume import ArrayVolume, FileVolume, StoredVolume, absolute
 from synapse_detect.io.options import DEFAULT_IMAGE_OPTIONS, ImageOptions
 
 
@@ -92,8 +92,8 @@ def _open(name: str, members: list[Any], options: ImageOptions) -> Image:
     return Image(name, [_volume(name, member, options) for member in members], options)
 
 
-def _volume(name: str, member: Any, options: ImageOptions) -> Volume:
-    volume: Volume
+def _volume(name: str, member: Any, options: ImageOptions) -> StoredVolume:
+    volume: StoredVolume
     if is_array(member):
         volume = ArrayVolume(name, member, options)
     elif not isinstance(member, Path):

@@ -17,6 +17,9 @@ from synapse_detect.io.limits import MAX_DECODED_BLOCK_BYTES
 
 Index = tuple[int | slice, ...]
 MAX_COLOURS = 4
+# Where a file of several arrays usually has its image.
+RAW_DATASETS = ("volumes/raw", "raw")
+DATASETS_SHOWN = 5
 
 
 class Source(NamedTuple):

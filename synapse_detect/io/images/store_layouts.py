@@ -15,10 +15,9 @@ from synapse_detect.io.addresses import Address
 from synapse_detect.io.images.formats import WEBKNOSSOS_MARKER
 from synapse_detect.io.images.grids import Grid, stated_grid
 from synapse_detect.io.images.keys import Keys, subfolders
+from synapse_detect.io.images.reader import DATASETS_SHOWN, RAW_DATASETS
 
-DATASETS_SHOWN = 5
 MOST_NESTING = 6
-RAW_DATASETS = ("volumes/raw", "raw")
 _AXES_BEFORE_0_3 = "tczyx"
 
 

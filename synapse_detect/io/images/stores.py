@@ -15,7 +15,7 @@ from synapse_detect.io.addresses import Address
 from synapse_detect.io.files import damaged
 from synapse_detect.io.images.chunked import Box, ChunkedReader, slices
 from synapse_detect.io.images.keys import Keys, cause_of, unreachable
-from synapse_detect.io.images.reader import Source, check_block_size
+from synapse_detect.io.images.reader import Source, check_block_size, overlaps
 from synapse_detect.io.images.store_layouts import Level, find_levels, read_node
 
 
@@ -68,15 +68,11 @@ class StoreReader(ChunkedReader):
     def fetch(self, box: Box) -> tuple[np.ndarray, float]:
         """Chunk by chunk, since one that is absent fails its whole read."""
         values, absent = np.empty([stop - start for start, stop in box], self.dtype), 0
-        edges = [
-            [start, *range((start // chunk + 1) * chunk, stop, chunk), stop]
-            for (start, stop), chunk in zip(box, self.chunks, strict=True)
-        ]
-        parts = list(itertools.product(*map(itertools.pairwise, edges)))
+        brick, touched = self._array[slices(box)].translate_to[0], map(overlaps, slices(box), self.chunks)
+        parts = list(itertools.product(*([in_box for _, _, in_box in axis] for axis in touched)))
         with ts.Batch() as batch:  # Neighbours in one shard come in one request.
-            reads = [self._array[slices(part)].read(batch=batch) for part in parts]
-        for part, read in zip(parts, reads, strict=True):
-            within = tuple(slice(low - at, high - at) for (low, high), (at, _) in zip(part, box, strict=True))
+            reads = [brick[part].read(batch=batch) for part in parts]
+        for within, read in zip(parts, reads, strict=True):
             try:
                 values[within] = read.result()
             except ValueError as error:

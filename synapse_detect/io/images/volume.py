@@ -30,7 +30,7 @@ COLOUR_PROBE_PX, COLOUR_PROBES = 32, 5
 LEAST_JUDGED_PIXELS = 1 << 18
 
 
-class Volume(ABC):
+class StoredVolume(ABC):
     """Holds only what it takes to find the pixels again."""
 
     path: Path | None = None
@@ -84,7 +84,7 @@ class Volume(ABC):
     def absent_share(self, z: int, rows: slice, columns: slice) -> float:
         return self.reader().absent_share(self._roles.index(z, rows, columns))
 
-    def coarser_levels(self) -> Iterator["Volume"]:
+    def coarser_levels(self) -> Iterator["StoredVolume"]:
         """Those of its pyramid, unless the user chose one."""
         return iter(())
 
@@ -151,7 +151,7 @@ def _inverted(pixels: np.ndarray, bits: int) -> np.ndarray:
     return -pixels if pixels.dtype.kind == "f" else ~pixels
 
 
-class FileVolume(Volume):
+class FileVolume(StoredVolume):
     """Pickles without its reader; each process parses the header once more."""
 
     path: Path
@@ -173,7 +173,7 @@ class FileVolume(Volume):
         if isinstance(self.path, Address) or self.path.is_dir():
             self._opening = uuid.uuid4()
 
-    def coarser_levels(self) -> Iterator[Volume]:
+    def coarser_levels(self) -> Iterator[StoredVolume]:
         for level in range(1, self.reader().level_count if self._options.level is None else 0):
             with suppress(InputError):  # A copy may hold only the finest.
                 yield FileVolume(self.path, replace(self._options, level=level))
@@ -187,7 +187,7 @@ class FileVolume(Volume):
         return digest.hexdigest()
 
 
-class ArrayVolume(Volume):
+class ArrayVolume(StoredVolume):
     """Pickles with its pixels."""
 
     def __init__(self, name: str, array: Any, options: ImageOptions) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
+from synapse_detect.geometry.row_neighbours import nearest_row, row_pairs
 from synapse_detect.io.files import check_size
 from synapse_detect.io.limits import MAX_ANNOTATION_BYTES
 from synapse_detect.io.marks.entries import MOST_PAIR_NM, Entries, entry_table, paired
@@ -34,10 +34,10 @@ def read_annotations(path: Path) -> Entries:
     sites = pd.DataFrame(places_nm, ids)
     pre = sites[~is_post] if not is_post.all() else sites
     partners = pd.Series(pairs[:, 1], pairs[:, 0], object).groupby(level=0).first()
-    post = sites.reindex(partners.reindex(pre.index)).to_numpy()
+    pre_nm, post = pre.to_numpy(), sites.reindex(partners.reindex(pre.index)).to_numpy()
     if not len(pairs) and is_post.any() and not is_post.all():
-        nearest = KDTree(places_nm[is_post]).query(pre, distance_upper_bound=MOST_PAIR_NM)[1]
-        post = np.vstack([places_nm[is_post], np.full(3, np.nan)])[nearest]
-    repeats = KDTree(pre).query_pairs(SAME_SITE_NM, output_type="ndarray")[:, 1]
-    table = paired(pre.to_numpy(), post).assign(number=pre.index).drop(index=repeats)
+        nearest = nearest_row(pre_nm, places_nm[is_post], MOST_PAIR_NM, axes=3)
+        post = np.where(nearest.is_found[:, None], places_nm[is_post][nearest.at], np.nan)
+    first, second, _ = row_pairs(pre_nm, pre_nm, SAME_SITE_NM, axes=3)
+    table = paired(pre_nm, post).assign(number=pre.index).drop(index=second[first < second])
     return Entries(str(path), "site", entry_table(table), units="nm", z_is="length")

@@ -41,7 +41,7 @@ def recognise_marking(
 
 def _repeated_share(synapses: pd.DataFrame, images: Sequence[Image]) -> float:
     """Of the marks, those that have another just above or below."""
-    voxels_nm = np.array([(image.section_thickness_nm or 0, *[image.pixel_size_nm] * 2) for image in images])
+    voxels_nm = np.array([image.voxel_nm for image in images])
     places_nm = synapses[["z", "y", "x"]].to_numpy() * voxels_nm[synapses["image"]]
     rows = np.column_stack([synapses["image"], places_nm * (REPEAT_WITHIN_NM / REPEAT_DEPTH_NM, 1, 1)])
     mark, other, _ = row_pairs(rows, rows, REPEAT_WITHIN_NM * 1.25, axes=3)

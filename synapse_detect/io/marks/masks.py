@@ -8,7 +8,7 @@ import pandas as pd
 from skimage.measure import find_contours, label
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.images.volume import FileVolume, Volume
+from synapse_detect.io.images.volume import FileVolume, StoredVolume
 from synapse_detect.io.limits import MAX_MASK_LAYER_PX
 from synapse_detect.io.marks.entries import Entries, entry_table
 from synapse_detect.io.options import ImageOptions, MarkOptions
@@ -37,7 +37,7 @@ def read_mask(path: Path, axes: str | None, options: MarkOptions) -> Entries:
     return Entries(str(path), "profile", table, image_shape=volume.shape)
 
 
-def mask_layers(volume: Volume, backgrounds: set[int] | None = None) -> Iterator[np.ndarray]:
+def mask_layers(volume: StoredVolume, backgrounds: set[int] | None = None) -> Iterator[np.ndarray]:
     """Each layer, with values that differ between touching objects and are 0 elsewhere.
 
     `backgrounds` gathers the classes that fill most of a layer.

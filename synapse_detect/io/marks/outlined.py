@@ -22,9 +22,7 @@ def split_outlined(points: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 def with_outlines_joined(points: pd.DataFrame, images: Sequence[Image], are_whole: bool) -> pd.DataFrame:
     """Where clicks `are_whole` synapses, an outline in another of their layers is no further mark."""
     clicks, drawn = split_outlined(points)
-    voxels_nm = np.array(
-        [(image.section_thickness_nm or 1e6, *[image.pixel_size_nm] * 2) for image in images]
-    )
+    voxels_nm = np.array([image.voxel_nm for image in images])
 
     def in_nm(table: pd.DataFrame) -> np.ndarray:
         return np.column_stack([table["image"], table[["z", "y", "x"]] * voxels_nm[table["image"]]])

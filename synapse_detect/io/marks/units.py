@@ -114,9 +114,8 @@ def _partners(entries: Entries, table: pd.DataFrame, stated_z: pd.Series, image:
         is_given[..., 1], np.nan_to_num(sides[..., 0] - stated_z.fillna(0).to_numpy()[:, None]), np.nan
     )
     offsets = np.where(np.isnan(offsets), -offsets[:, ::-1], offsets)
-    voxel_nm = image.section_thickness_nm or 0, image.pixel_size_nm, image.pixel_size_nm
     refuse(
-        (np.linalg.norm(offsets * voxel_nm, axis=2) > MOST_PARTNER_NM).any(1),
+        (np.linalg.norm(offsets * image.voxel_nm, axis=2) > MOST_PARTNER_NM).any(1),
         f"has a partner more than {MOST_PARTNER_NM / 1e3:g} µm away; check its position and its units",
     )
     refuse((offsets[:, 0] == offsets[:, 1]).all(1), "has both partners at one point; put one on either side")
