@@ -17,7 +17,8 @@ def score(
     images: Annotated[
         list[Path] | None,
         typer.Option(
-            "--image", help="An image or folder: gives the scale and the marked regions. May be repeated."
+            "--image",
+            help="An image or folder: gives the scale, and any marked area to infer. May be repeated.",
         ),
     ] = None,
     threshold: Annotated[

@@ -1,7 +1,6 @@
 """Compare any detections with marks, as profiles or as whole synapses."""
 
 import math
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +10,16 @@ import pandas as pd
 from synapse_detect.detection.linking import link_profiles
 from synapse_detect.errors import InputError
 from synapse_detect.evaluation.inputs import PLACE, Placed, label, place_by_name, place_in_images
-from synapse_detect.evaluation.mask_truth import is_mask, linked_profiles
-from synapse_detect.evaluation.whole import Matched, marking_without_images, match_whole
+from synapse_detect.evaluation.mask_truth import linked_profiles
+from synapse_detect.evaluation.whole import Matched, match_whole
 from synapse_detect.geometry.coordinates import px_to_table_nm
 from synapse_detect.geometry.row_neighbours import row_pairs
 from synapse_detect.io.images import open_images
 from synapse_detect.io.marks import read_marks
-from synapse_detect.io.marks.entries import REGION
+from synapse_detect.io.marks.formats import is_mask
 from synapse_detect.io.marks.marked_area import marked_layers
-from synapse_detect.io.marks.tables import read_table
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, ImageOptions, MarkOptions
-from synapse_detect.io.run_record import record_beside, whole_table
+from synapse_detect.io.run_record import record_beside
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, Ranking, claim
 
 # A table of ours that holds the low scores reaches below this.
@@ -50,35 +48,28 @@ def score_detections(
     Args:
         marks: A CSV file or a table. With `images`, all that `read_marks` takes, and in 3D a mask array.
         detections: A CSV file or a table, with the columns image, z, y, x and score.
-        images: They give the scale. With them, false detections outside the marked regions are ignored.
+        images: They give the scale, and the area that counts as marked where no regions are stated.
         threshold: The least accepted score; by default every row is accepted. ap always uses every row.
         in_3d: Link the accepted detections across layers, and compare whole synapses.
     """
     options = ImageOptions(pixel_size_nm, section_thickness_nm, stack)
     if threshold is not None and not math.isfinite(threshold):
         raise InputError(f"--threshold is {threshold}; give a number")
-    marking, regions = "profiles", None
     if images is not None:
         opened = [image.whole for image in open_images(images, options)]
         if in_3d and is_mask(marks):
-            points = linked_profiles(marks, opened)
+            points, marking = linked_profiles(marks, opened), "profiles"
             regions = marked_layers(points, opened, all_layers_marked=True)
         else:
             marked = read_marks(marks, opened, mark_options)
             points, regions, marking = marked.synapses, marked.regions, marked.marking
-        placed = place_in_images(points, regions, _table(detections, marking), opened, marking == "synapses")
+        placed = place_in_images(points, regions, marking, detections, opened)
     elif pixel_size_nm is None:
         raise InputError("the pixel size is unknown; give --pixel-size-nm, or the images with --image")
     elif stack or mark_options.units not in (None, "px"):
         raise InputError("--stack and --mark-units need the images; give them with --image")
     else:
-        scale, name = (pixel_size_nm, section_thickness_nm), label(marks, "marks")
-        marking = marking_without_images(
-            place_by_name(marks, detections, *scale, True), name, mark_options.marking
-        )
-        if marking == "synapses" and (read_table(marks).table["label"] == REGION).any():
-            raise InputError(f"{name}: has regions, which need their images; give them with --image")
-        placed = place_by_name(marks, _table(detections, marking), *scale, marking == "synapses")
+        placed = place_by_name(marks, detections, options, mark_options)
     if placed.marks.empty:
         raise InputError(f"{label(marks, 'marks')}: no synapse is marked; scoring needs at least one")
 
@@ -89,7 +80,7 @@ def score_detections(
     )
     threshold = -math.inf if threshold is None else threshold
     found = placed.detections
-    if marking == "synapses":
+    if placed.marking == "synapses":
         owners = pd.Series(
             _link(found, placed)
             if in_3d and "synapse" not in found and not (found["z"] % 1).any()
@@ -98,7 +89,7 @@ def score_detections(
         owners = (
             found["synapse"].where(found["synapse"] != "", "row " + owners) if "synapse" in found else owners
         )
-        matched = match_whole(placed, owners.rename("owner"), regions)
+        matched = match_whole(placed, owners.rename("owner"))
     elif in_3d:
         return _score_synapses(placed, threshold)
     else:
@@ -106,11 +97,6 @@ def score_detections(
         is_hit = claim(*_near_pairs(placed), scores) >= 0
         matched = Matched(scores, is_hit, is_hit | found["is_judged"].to_numpy(), len(placed.marks))
     return _figures(matched, threshold, _cut_off(detections, matched.scores))
-
-
-def _table(detections: Any, marking: str) -> Any:
-    is_file = isinstance(detections, str | os.PathLike)
-    return whole_table(Path(detections)) if is_file and marking == "synapses" else detections
 
 
 def _cut_off(detections: Any, scores: np.ndarray) -> float:
@@ -168,7 +154,7 @@ def _link(profiles: pd.DataFrame, placed: Placed) -> np.ndarray:
     """(n,) synapse numbers, from 0 through all images."""
     ids = np.full(len(profiles), -1)
     for image, rows in profiles.groupby("image"):
-        size_nm, thickness_nm = placed.pixel_sizes_nm[image], placed.section_thicknesses_nm[image]
+        size_nm, thickness_nm = placed.images[image].pixel_size_nm, placed.images[image].section_thickness_nm
         if thickness_nm is None:
             raise InputError("--3d needs the distance between layers; give --section-thickness-nm")
         table = {
@@ -185,7 +171,7 @@ def _near_pairs(placed: Placed) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
     Distances are taken in whole-image pixels and double precision, so that equal ones stay equal in a mosaic.
     """
-    sizes_nm = np.array(placed.pixel_sizes_nm)
+    sizes_nm = np.array([image.pixel_size_nm for image in placed.images])
     found, marked = (table[PLACE].to_numpy(float) for table in (placed.detections, placed.marks))
     detection, mark, gap_px = row_pairs(found, marked, 1 + MATCH_RADIUS_NM / sizes_nm.min())
     gap_nm = gap_px * sizes_nm[found[detection, 0].astype(int)]

@@ -7,8 +7,6 @@ import pandas as pd
 
 from synapse_detect.evaluation.inputs import PLACE, Placed, are_in_regions
 from synapse_detect.geometry.row_neighbours import row_pairs
-from synapse_detect.io.marks.marking import recognise_marking
-from synapse_detect.io.marks.records import tidy_regions
 from synapse_detect.training.ranking import WHOLE_MATCH_RADIUS_NM, claim
 
 
@@ -19,27 +17,13 @@ class Matched(NamedTuple):
     marks: int
 
 
-class _UnseenImage(NamedTuple):
-    name: str
-    pixel_size_nm: float
-    section_thickness_nm: float | None
-    shape: tuple[int, int, int] = (2, 1, 1)
-
-
-def marking_without_images(placed: Placed, name: str, stated: str | None) -> str:
-    scales = zip(placed.pixel_sizes_nm, placed.section_thicknesses_nm, strict=True)
-    images = [_UnseenImage(name, *scale) for scale in scales]
-    return recognise_marking(placed.marks, tidy_regions([]), images, stated)[0]  # type: ignore[arg-type]
-
-
-def match_whole(placed: Placed, owners: pd.Series, regions: pd.DataFrame | None) -> Matched:
+def match_whole(placed: Placed, owners: pd.Series) -> Matched:
     """Rows with the same owner are the profiles of one synapse. Only marks in the regions count."""
     rules = {"z": "mean", "y": "mean", "x": "mean", "score": "max"}
     found = (
         placed.detections.groupby(["image", owners]).agg(rules).reset_index("image").reset_index(drop=True)
     )
-    scales = zip(placed.section_thicknesses_nm, placed.pixel_sizes_nm, strict=True)
-    voxels_nm = np.array([(thickness_nm, size_nm, size_nm) for thickness_nm, size_nm in scales], float)
+    voxels_nm, regions = np.array([image.voxel_nm for image in placed.images]), placed.regions
     found_nm, marks_nm = (
         np.column_stack([table["image"], table[PLACE[1:]].to_numpy(float) * voxels_nm[table["image"]]])
         for table in (found, placed.marks)

@@ -8,8 +8,18 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from synapse_detect import ImageOptions, InputError, MarkOptions, detect_to_folder, score_detections
+from synapse_detect import (
+    ImageOptions,
+    InputError,
+    MarkOptions,
+    detect_to_folder,
+    open_images,
+    score_detections,
+)
+from synapse_detect.io.exports import export_detections
+from synapse_detect.io.marks.formats import is_mask
 from synapse_detect.synthetic import synthetic_tissue
+from tests.io.stores import precomputed
 
 COLUMNS = ["image", "z", "y", "x", "score"]
 BLANK = {"a": np.zeros((6, 200, 200), np.uint8)}
@@ -177,3 +187,48 @@ def test_a_truncated_average_precision_says_so(run_cli, detector, tmp_path):
     moved = (tmp_path / f"{high}/detections.csv").rename(tmp_path / "moved.csv")
     for found in (moved, detector.detect(pixels, high, pixel_size_nm=9)):
         assert score_detections(marks, found, pixel_size_nm=9)["ap_truncated_below"] == high
+
+
+@pytest.mark.parametrize("images", [None, BLANK])
+@pytest.mark.parametrize(
+    ("region", "options", "expected"),
+    [
+        ({"image": "a", "z": 0}, {}, (1, 2, 1, 3)),
+        ({"image": "a", "z": 0, "depth": 1e9}, {}, (1, 3, 1, 2)),
+        ({}, {}, (1, 2, 1, 3)),
+        ({}, {"all_layers_marked": True}, (1, 3, 1, 2)),
+    ],
+)
+def test_stated_regions_count_with_and_without_the_images(images, region, options, expected):
+    box = pd.DataFrame([{"y": 0, "x": 0, "label": "region", "height": 60, "width": 60} | region])
+    found = table(*[("a", *at, 0.9) for at in [(0, 50, 65), (0, 9, 9), (0, 9, 60), (0, 99, 99), (3, 9, 9)]])
+    marks, options = pd.concat([MARKS[:1], box]), MarkOptions(**options)
+    assert counts(score_detections(marks, found, images, **SCALE, mark_options=options)) == expected
+
+
+@pytest.mark.parametrize("images", [None, BLANK])
+def test_whole_synapses_count_only_in_their_regions(images):
+    box = pd.DataFrame([["a", 0, 0, 0, "region", 4, 100, 100]])
+    box.columns = [*COLUMNS[:4], "label", "depth", "height", "width"]
+    marks = pd.concat([table(("a", 1, 50, 50), ("a", 1, 150, 150)), box])
+    found = table(
+        ("a", 1.4, 50, 50, 0.9), ("a", 3, 90, 9, 0.9), ("a", 5, 9, 90, 0.9), ("a", 1, 150, 150, 0.9)
+    )
+    options = MarkOptions(marking="synapses")
+    assert counts(score_detections(marks, found, images, **SCALE, mark_options=options)) == (1, 2, 1, 2)
+
+
+def test_a_precomputed_store_is_a_mask_unless_it_holds_annotations(masks, tmp_path):
+    store = precomputed(tmp_path / "masks", masks, (50, 10, 10))
+    info = json.loads((store / "info").read_text())
+    (store / "info").write_text(json.dumps(info | {"note": "made from an annotation_type of points"}))
+    found = table(("a", 1, 50, 50, 0.9))
+    # Linked as points, the two that lie close would be one.
+    assert is_mask(store) and counts(score_detections(store, found, BLANK, in_3d=True, **SCALE)) == (
+        3,
+        1,
+        1,
+        0,
+    )
+    [image] = open_images(BLANK, ImageOptions(**SCALE))
+    assert not is_mask(export_detections("neuroglancer", found, image, tmp_path).parent)

@@ -1,14 +1,18 @@
 """Opens a file of marks within the limits, and picks its reader."""
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from synapse_detect.errors import InputError
-from synapse_detect.io.files import check_size, read_limited, reading
+from synapse_detect.io.addresses import located
+from synapse_detect.io.arrays import is_array
+from synapse_detect.io.files import check_size, list_folder, read_limited, reading
 from synapse_detect.io.images import Image
 from synapse_detect.io.images.formats import (
     HDF5,
@@ -17,6 +21,7 @@ from synapse_detect.io.images.formats import (
     TIFF_SUFFIXES,
     format_by_name,
     is_image,
+    is_plain_folder,
     split_dataset,
 )
 from synapse_detect.io.limits import MAX_ANNOTATION_BYTES, MAX_ROI_BYTES
@@ -123,25 +128,50 @@ def _from_json(path: Path) -> list[Entries]:
     raise _unread(path, "JSON that is neither a Neuroglancer state nor CATMAID's connectors")
 
 
-def _from_image(
-    path: Path, images: Sequence[Image], is_an_image: bool, options: MarkOptions
-) -> list[Entries]:
+def is_mask(source: Any) -> bool:
+    """Whether marks are given as a stack of masks, and not as annotations within an image's format."""
+    if not isinstance(source, str | os.PathLike):
+        return is_array(source) and source.ndim == 3
+    path = located(source)
+    if is_plain_folder(path):
+        return any(map(is_mask, list_folder(path, IMAGE_SUFFIXES)[:1]))
+    with reading(path, "marks"):
+        return is_image(path) and _annotations_within(path) is None
+
+
+def _annotations_within(path: Path) -> Entries | None:
+    """A TIFF's overlay, Neuroglancer's precomputed annotations, or CREMI's."""
     if path.suffix.lower() in TIFF_SUFFIXES:
         from synapse_detect.io.marks.imagej_rois import read_rois, rois_in_tiff
 
         if contents := rois_in_tiff(path):
-            return [read_rois(str(path), contents)]
-    if (path / "info").is_file() and "annotation_type" in (
-        info := json.loads(read_limited(path / "info", MAX_ANNOTATION_BYTES))
-    ):
-        from synapse_detect.io.marks.neuroglancer import read_precomputed
+            return read_rois(str(path), contents)
+    if (path / "info").is_file():
+        info = json.loads(read_limited(path / "info", MAX_ANNOTATION_BYTES))
+        if "annotation_type" in info:
+            from synapse_detect.io.marks.neuroglancer import read_precomputed
 
-        return [read_precomputed(path, info)]
-    if format_by_name(path) is HDF5 and split_dataset(path)[1] is None:
+            return read_precomputed(path, info)
+    if _is_whole_hdf5(path):
         from synapse_detect.io.marks import cremi
 
         if cremi.has_dataset(path, "annotations/locations"):
-            return [cremi.read_annotations(path)]
+            return cremi.read_annotations(path)
+    return None
+
+
+def _is_whole_hdf5(path: Path) -> bool:
+    return format_by_name(path) is HDF5 and split_dataset(path)[1] is None
+
+
+def _from_image(
+    path: Path, images: Sequence[Image], is_an_image: bool, options: MarkOptions
+) -> list[Entries]:
+    if entries := _annotations_within(path):
+        return [entries]
+    if _is_whole_hdf5(path):
+        from synapse_detect.io.marks import cremi
+
         if cremi.has_dataset(path, cremi.CLEFTS):
             path, is_an_image = path / cremi.CLEFTS, False
     if is_an_image:

@@ -1,4 +1,4 @@
-"""The area that counts as fully marked where the user states none."""
+"""The area that counts as fully marked: as the user states it, or inferred from the marks."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,10 +8,33 @@ import pandas as pd
 
 from synapse_detect.geometry.blocks import has_depth
 from synapse_detect.geometry.boxes import summed_area
-from synapse_detect.geometry.coordinates import px_to_corner_nm
+from synapse_detect.geometry.coordinates import px_to_corner_nm, px_to_edge
 from synapse_detect.io.images import Image
-from synapse_detect.io.marks.marking import marked_runs
+from synapse_detect.io.marks.marking import marked_runs, recognise_marking
 from synapse_detect.io.marks.records import BOX_COLUMNS, Marks, tidy_regions
+
+
+def stated_regions(boxes: pd.DataFrame, layers: pd.DataFrame, images: Sequence[Image]) -> pd.DataFrame:
+    """Rows of `Entries`, clipped to the image. One without a layer holds in each of the marked `layers`."""
+    rows = []
+    for box in boxes.itertuples():
+        depth, *sides = images[box.image].shape
+        corners = np.array([box.y, box.x, box.y + box.height, box.x + box.width])
+        edges = np.floor(px_to_edge(corners)).clip(0, sides * 2)
+        if np.isnan(box.z):
+            box_layers = layers.loc[layers["image"] == box.image, "z"]
+        else:
+            box_layers = range(int(box.z), int(min(box.z + box.depth, depth)))
+        rows += [(box.image, z, *edges) for z in box_layers if (edges[2:] > edges[:2]).all()]
+    return tidy_regions(rows)
+
+
+def marking_with_boxes(
+    synapses: pd.DataFrame, boxes: pd.DataFrame, images: Sequence[Image], stated: str | None
+) -> tuple[str, str]:
+    """`recognise_marking`. The layers of boxes that name none follow from it, so those tell nothing."""
+    regions = stated_regions(boxes[boxes["z"].notna()], synapses, images)
+    return recognise_marking(synapses, regions, images, stated)
 
 
 def inferred_regions(synapses: pd.DataFrame, images: Sequence[Image], marking: str) -> pd.DataFrame:

@@ -6,11 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.coordinates import px_to_edge
 from synapse_detect.io.addresses import located
 from synapse_detect.io.arrays import is_array
 from synapse_detect.io.files import list_folder
@@ -20,12 +18,16 @@ from synapse_detect.io.marks.boxes import in_boxes
 from synapse_detect.io.marks.entries import REGION, SYNAPSE, Entries, entry_table
 from synapse_detect.io.marks.formats import MARK_SUFFIXES, read_file
 from synapse_detect.io.marks.image_lookup import ImageFinder, Target
-from synapse_detect.io.marks.marked_area import inferred_regions, marked_layers
-from synapse_detect.io.marks.marking import recognise_marking
+from synapse_detect.io.marks.marked_area import (
+    inferred_regions,
+    marked_layers,
+    marking_with_boxes,
+    stated_regions,
+)
 from synapse_detect.io.marks.meanings import with_meanings
 from synapse_detect.io.marks.outlined import split_outlined, with_outlines_joined
 from synapse_detect.io.marks.own_csv import marks_table
-from synapse_detect.io.marks.records import Marks, tidy_details, tidy_points, tidy_regions
+from synapse_detect.io.marks.records import Marks, tidy_details, tidy_points
 from synapse_detect.io.marks.tables import read_array, read_table
 from synapse_detect.io.marks.units import place
 from synapse_detect.io.options import DEFAULT_MARK_OPTIONS, MarkOptions
@@ -125,34 +127,17 @@ def _merge(table: pd.DataFrame, images: Sequence[Image], options: MarkOptions) -
     points, boxes = table[~is_region].astype({"z": int}), table[is_region]
     clicks, drawn = split_outlined(points)
     if len(clicks) and len(drawn):
-        stated = _regions(boxes[boxes["z"].notna()], clicks, images)
-        are_whole = recognise_marking(clicks, stated, images, options.marking)[0] == "synapses"
+        are_whole = marking_with_boxes(clicks, boxes, images, options.marking)[0] == "synapses"
         points = with_outlines_joined(points, images, are_whole)
     # Where a point comes twice, the later label wins, and no detail is lost.
     points = points.replace({"type": {"": None}}).groupby(place, as_index=False).last()
     details = tidy_details(points[points["label"] == SYNAPSE])
     points = tidy_points(points.assign(is_synapse=points["label"] == SYNAPSE))
     synapses = points[points["is_synapse"]]
-    stated = _regions(boxes[boxes["z"].notna()], synapses, images)
-    marking = recognise_marking(synapses, stated, images, options.marking)
-    if not (is_region.any() or options.all_layers_marked):
-        regions, is_inferred = inferred_regions(synapses, images, marking[0]), True
-    else:
-        layers = marked_layers(synapses, images, marking[0], options.all_layers_marked)
-        regions, is_inferred = _regions(boxes, layers, images) if is_region.any() else layers, False
-    return Marks(points, regions, details, is_inferred, *marking)
-
-
-def _regions(boxes: pd.DataFrame, layers: pd.DataFrame, images: Sequence[Image]) -> pd.DataFrame:
-    """Clipped to the image. A box without a layer holds in each of the marked `layers`."""
-    rows = []
-    for box in boxes.itertuples():
-        limits = images[box.image].shape[1:] * 2
-        corners = np.array([box.y, box.x, box.y + box.height, box.x + box.width])
-        edges = np.floor(px_to_edge(corners)).clip(0, limits)
-        if np.isnan(box.z):
-            box_layers = layers.loc[layers["image"] == box.image, "z"]
-        else:
-            box_layers = range(int(box.z), int(box.z + box.depth))
-        rows += [(box.image, z, *edges) for z in box_layers if (edges[2:] > edges[:2]).all()]
-    return tidy_regions(rows)
+    marking = marking_with_boxes(synapses, boxes, images, options.marking)
+    if boxes.empty and not options.all_layers_marked:
+        return Marks(points, inferred_regions(synapses, images, marking[0]), details, True, *marking)
+    layers = marked_layers(synapses, images, marking[0], options.all_layers_marked)
+    return Marks(
+        points, layers if boxes.empty else stated_regions(boxes, layers, images), details, False, *marking
+    )
