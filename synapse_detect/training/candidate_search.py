@@ -43,9 +43,8 @@ def _search(data: TrainingSet, is_used: Tensor, towards: str) -> CandidateSearch
     funnel = find_candidates(scene, data.keypoints, max_brightness, settings, data.stages)
     marks, candidates = map(data.to_global, (data.marks[is_used], funnel.candidates))
     reached = data.nearest(marks, candidates, REACH_NM).is_found
-    if (
-        settings.is_whole
-    ):  # The centre of a curved synapse lies beside it, and voters come from the margins too.
+    if settings.is_whole:
+        # The centre of a curved synapse lies beside it, and voters come from the margins too.
         converged = data.marks
     else:
         funnel = funnel._replace(candidates=data.frames.in_cores(funnel.candidates))

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from synapse_detect.config import Settings
+from synapse_detect.config import EncoderSettings, FeatureSettings, Settings
 
 
 class Box(NamedTuple):
@@ -31,10 +31,13 @@ class Box(NamedTuple):
 def guard_nm(settings: Settings) -> float:
     """The band beside a held-out box that is not trained on: as wide as a patch, and as a mark's reach."""
     features, first_pass = settings.features, settings.first_pass
-    patches = {"pretrained": features, "learned": features.encoder}
+    patches: dict[str, FeatureSettings | EncoderSettings] = {
+        "pretrained": features,
+        "learned": features.encoder,
+    }
     widths_nm = [settings.label.background_beyond_nm + settings.converge.max_mark_travel_nm]
     for patch in (patches.get(features.kind), first_pass.encoder if first_pass.enabled else None):
-        widths_nm.append(patch.patch_px * patch.nm_per_px if patch else features.disk_nm)  # type: ignore[attr-defined]
+        widths_nm.append(patch.patch_px * patch.nm_per_px if patch else features.disk_nm)
     return max(widths_nm)
 
 

@@ -83,9 +83,6 @@ class HeldOut(NamedTuple):
         counted = np.where(claimed >= 0, is_ours[claimed], self.counts(centres).cpu().numpy())
         weights = np.where(claimed >= 0, 1, self.weights[rows])
         ranking = Ranking(scores[counted], claimed[counted] >= 0, int(is_ours.sum()), weights[counted])
-        places_nm = np.where(claimed[:, None] >= 0, marks.cpu().numpy()[claimed], centres.cpu().numpy())[
-            counted, 1:
-        ]
-        return Judged(
-            ranking, rows[counted], claimed[counted], places_nm, marks.cpu().numpy()[is_ours, 1:], is_whole
-        )
+        centres_nm, marks_nm = (points[:, 1:].cpu().numpy() for points in (centres, marks))
+        places_nm = np.where(claimed[:, None] >= 0, marks_nm[claimed], centres_nm)[counted]
+        return Judged(ranking, rows[counted], claimed[counted], places_nm, marks_nm[is_ours], is_whole)

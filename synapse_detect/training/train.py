@@ -18,12 +18,13 @@ from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.model import Model, load_backbone
 from synapse_detect.progress import Progress
 from synapse_detect.stages.chain import Stages
-from synapse_detect.training.dataset import TrainingSet, read_training_set
+from synapse_detect.training.dataset import TrainingSet
 from synapse_detect.training.details import with_measurer
 from synapse_detect.training.fit import Fit, TooFewExamples, fit_model
 from synapse_detect.training.folds import Box, guard_nm, split
 from synapse_detect.training.holdout import HeldOut
 from synapse_detect.training.ranking import Ranking
+from synapse_detect.training.reading import read_training_set
 from synapse_detect.training.threshold import calibrate, choose_threshold
 
 MIN_MARKS = 5

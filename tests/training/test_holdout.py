@@ -34,7 +34,7 @@ def test_a_held_out_fold_gets_the_scores_of_detect(quick_settings, side_nm):
 
 
 def test_much_tissue_is_held_packed_and_teaches_the_same(quick_settings, monkeypatch):
-    monkeypatch.setattr("synapse_detect.training.dataset.PACKED_ABOVE_NM2", 0)
+    monkeypatch.setattr("synapse_detect.training.reading.PACKED_ABOVE_NM2", 0)
     settings, (pixels, marks) = quick_settings.changed({"threshold": 0.5}), synthetic_tissue(1)
     settings = settings.changed({"features": {"kind": "disk"}})  # They look at the fine pixels.
     trained = Detector.fit(*synthetic_tissue(0), settings, pixel_size_nm=PIXEL_SIZE_NM, device="cpu")
