@@ -20,7 +20,7 @@ def read_detections(path: PathLike | None, images: Sequence[Image]) -> pd.DataFr
     """Those that lie in `images`. A run may have covered many more."""
     if path is None:
         return pd.DataFrame(columns=list(DETECTION_COLUMNS)).astype(DETECTION_COLUMNS)
-    table = read_points_table(whole_table(Path(path)), between_layers=True)
+    table = read_points_table(whole_table(Path(path)), between_layers=True, with_details=True)
     table["z"] = table["z"].round()
     if "score" not in table:
         raise InputError(f"{path}: has no score column; give the output of detect, or pass it as --marks")

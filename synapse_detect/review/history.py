@@ -35,12 +35,12 @@ class History:
         self._on_disk = self._read_bytes()
         self.was_resumed = self._on_disk is not None
         self.marking = options.marking
+        removed = read_removed(path if self.was_resumed else marks)
         marks = (
             read_marks(path, images, MarkOptions(marking=options.marking))
             if self.was_resumed
             else read_marks(marks, images, options)
         )
-        removed = read_removed(path)
         self.notes = Notes(marks, tuple(removed))
         self._steps: list[tuple[Notes, Place | None]] = []
 
@@ -77,6 +77,11 @@ class History:
             raise InputError("there is nothing to undo")
         self._save(self._steps[-1][0])
         return self._steps.pop()[1]
+
+    def keep(self) -> None:
+        """Save the notes although nothing has changed, so that the review is resumed."""
+        if self._on_disk is None:
+            self._save(self.notes)
 
     def _save(self, notes: Notes) -> None:
         if self._read_bytes() not in (self._on_disk, None):

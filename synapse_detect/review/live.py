@@ -95,10 +95,7 @@ class LiveDetections:
         for part in filter(len, parts) if model.settings.is_whole else ():
             cut_nm = cut_sheets(part["outline"] * OUTLINE_STEP_NM, -part["below_nm"], 0)
             part["outline"][..., 1:] = (cut_nm / OUTLINE_STEP_NM).round().clip(-127, 127)
-        table = detections_table(model, self.images, layers, parts, with_outlines=True)
-        for name in ("pre_z", "post_z"):
-            table[name] = (table[name] + table["layer"] - table["z"]).astype(float)
-        return by_number(self.images, table)
+        return by_number(self.images, detections_table(model, self.images, layers, parts, with_outlines=True))
 
     def vector(self, candidate_id: int) -> torch.Tensor:
         return self._vectors[int(self._candidates["id"].searchsorted(candidate_id))]

@@ -58,4 +58,7 @@ def by_number(images: Sequence[Image], table: pd.DataFrame) -> pd.DataFrame:
         columns=["name", "number", "first"],
     ).set_index("name")
     found = starts.reindex(table["image"]).fillna({"number": -1, "first": 0}).to_numpy(int)
-    return table.assign(image=found[:, 0], z=table["z"].to_numpy(int) + found[:, 1])
+    partners = {
+        name: table[name].astype(float) + found[:, 1] for name in ("pre_z", "post_z") if name in table
+    }
+    return table.assign(image=found[:, 0], z=table["z"].to_numpy(int) + found[:, 1], **partners)

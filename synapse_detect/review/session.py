@@ -12,12 +12,9 @@ import torch
 
 from synapse_detect.batch.run import detect_to_folder
 from synapse_detect.config import Settings
-from synapse_detect.detection.scenes import read_around
 from synapse_detect.detector import Detector
 from synapse_detect.errors import InputError
-from synapse_detect.geometry.blocks import home_block
-from synapse_detect.geometry.coordinates import PARTNER_COLUMNS, corner_nm_to_px
-from synapse_detect.geometry.frames import Frames
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.geometry.polygons import as_drawn
 from synapse_detect.io.files import PathLike, check_output
 from synapse_detect.io.images import open_images
@@ -33,10 +30,12 @@ from synapse_detect.review.corrections import Corrector
 from synapse_detect.review.details import shown_details, sides_of
 from synapse_detect.review.editing import MarkEditor
 from synapse_detect.review.given import read_detections
+from synapse_detect.review.given_run import GivenRun
 from synapse_detect.review.history import History, Notes
 from synapse_detect.review.live import DETECTION_COLUMNS, LiveDetections, blocks_around, in_blocks
 from synapse_detect.review.order import informative_first
 from synapse_detect.review.places import Place, by_number, nearest
+from synapse_detect.review.stage_points import stage_points
 from synapse_detect.stages.chain import STANDARD_STAGES
 from synapse_detect.training.removed import comes_from
 
@@ -102,14 +101,16 @@ class Review(MarkEditor):
             model = self.model_path
         if not isinstance(model, Detector | None):
             model = Detector.load(model, self._device)
-        settings = settings or (model.settings.for_retraining() if model else Settings())
+        settings = settings or (
+            model.given_settings or model.settings.for_retraining() if model else Settings()
+        )
         record = record_beside(Path(detections)) if detections else None
         # The marks must mean what the detections do.
         marking = model.settings.marking if model else record and record.model.settings.marking
         mark_options = mark_options.or_marking(marking or settings.marking)
         super().__init__(History(self.path, images, [] if marks is None else marks, mark_options), settings)
         self.was_resumed = self._history.was_resumed
-        self._run = Path(detections).parent if detections and record else None
+        self._run = GivenRun(Path(detections).parent, record) if detections and record else None
         self._given = read_detections(detections, self.images)
         self._engine = _Engine(Corrector(model, self.images) if model else None)
         self.threshold = model.threshold if model else float(self._given["score"].to_numpy().min(initial=0.5))
@@ -158,12 +159,7 @@ class Review(MarkEditor):
         """
         found, live, marks = self.shown(), self._engine.candidates, self.marks
         if near is not None:
-            reach = (
-                2
-                * self._reach_nm
-                / (self.images[near.image].section_thickness_nm or math.inf)
-                * self.is_whole
-            )
+            reach = 2 * self._reach_nm / self.images[near.image].voxel_nm[0] if self.is_whole else 0
             found, points = (
                 table[(table["image"] == near.image) & ((table["z"] - near.z).abs() <= reach)]
                 for table in (found, marks.points)
@@ -205,6 +201,7 @@ class Review(MarkEditor):
             progress=progress,
         )
         detector.save(self.model_path)
+        self._history.keep()
         self._engine, self.threshold = _Engine(Corrector(detector, self.images)), detector.threshold
         self._history.marking = detector.settings.marking  # Decisions on its detections are of that kind.
         self._given = self._given[:0]
@@ -282,29 +279,14 @@ class Review(MarkEditor):
 
     def stage_points(self, place: Place) -> dict[str, np.ndarray]:
         """For each stage, the (m, 2) y and x that are left after it in the block that holds `place`."""
-        model = self._corrector().trained.model
-        block = home_block(self.images, place, model.settings.grid)
-        [(scene, layers)] = read_around(self.images, [block], model.settings, model.stages, model.device)
-        funnel, frames = model.funnel(scene), Frames.of(self.images, [block], model.device)
-        passed = funnel.candidates[model.embed(scene, funnel.candidates).ids]
-        size_nm = self.images[place.image].pixel_size_nm
-
-        def in_layer(points: torch.Tensor) -> torch.Tensor:
-            """A volume is not searched in every layer, so those beside it count too."""
-            is_near = (points[:, 0] - layers[block]).abs() <= 1
-            return frames.in_cores(points[is_near] * points.new_tensor([0, 1, 1]))
-
-        return {
-            name: corner_nm_to_px(frames.in_image_nm(in_layer(part)).cpu().numpy(), size_nm)
-            for name, part in (funnel._asdict() | {"first pass": passed}).items()
-        }
+        return stage_points(self._corrector().trained.model, self.images, place)
 
     def results(self) -> pd.DataFrame:
         """The synapse marks, with a score of 1, and the unreviewed detections that reach the threshold."""
-        return by_name(self.images, self._results())
+        return by_name(self.images, self._results().drop(columns="outline", errors="ignore"))
 
     def export_paths(self, folder: PathLike) -> list[Path]:
-        """The table, the model, and each image's file in each export format."""
+        """The table, the model, and each image's files in each export format."""
         return exporting.export_paths(Path(folder), self.images)
 
     def export(self, folder: PathLike, overwrite: bool = False) -> None:
@@ -312,15 +294,14 @@ class Review(MarkEditor):
         for path in self.export_paths(folder):
             check_output(path, self._inputs, overwrite)
         detector, live = self.detector if self.has_model else None, self._engine.candidates
-        exporting.write_points(Path(folder), self.images, self._results(), detector)
-        tables = Path(folder, exporting.TABLES)
+        results, tables, run = self._results(), Path(folder, exporting.TABLES), self._run
+        results = run.with_neuron_ids(results, self.images) if run else results
+        exporting.write_points(Path(folder), self.images, results, detector)
         # A density needs all of an image searched: by the given run, or else in this review.
         try:
-            if self._run is not None:
+            if run:
                 threshold = None if detector else self.threshold  # Another model's means nothing there.
-                exporting.write_proofread_run(
-                    self._run, tables, self.marks, self.images, threshold, overwrite
-                )
+                run.write_proofread(tables, self.marks, self.images, threshold, overwrite)
             elif detector and live and live.covered_share == 1:
                 detect_to_folder(detector, self.images, tables, decisions=self.marks, overwrite=overwrite)
         except InputError as error:
@@ -330,7 +311,7 @@ class Review(MarkEditor):
         marked = self.marks.synapses.assign(score=1.0, status="accepted")
         results = pd.concat([marked, self.shown().query("status == 'unreviewed'")])
         results = results[[*DETECTION_COLUMNS, "status"]].sort_values(list(Place._fields), ignore_index=True)
-        details = self.details().drop(columns="outline").drop_duplicates(list(Place._fields))
+        details = self.details().drop_duplicates(list(Place._fields))
         details = details[[name for name in details if name in Place._fields or details[name].notna().any()]]
         return results.merge(
             details.astype(dict(results.dtypes[list(Place._fields)])), "left", list(Place._fields)

@@ -15,6 +15,7 @@ from synapse_detect import (
     detect_to_folder,
     edge_list,
     evaluate,
+    open_images,
     write_report,
 )
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
@@ -188,7 +189,14 @@ def test_evaluate_tests_types_sizes_and_partners(marked_discs, disc_settings, tm
     )
     assert figures["type_balanced_accuracy"] > 0.7 and figures["partners_right"] > 0.9
     assert figures["length_median_error"] < 0.1 and np.isnan(figures["dice"])
+    funnel, gaps_nm = result.tables["funnel"].set_index("stage"), result.tables["distances"]
+    assert list(funnel) == ["points", "marks_within_100_nm", "marks_within_300_nm"]
+    assert funnel["marks_within_300_nm"].to_dict() == {
+        stage: (gaps_nm[f"{stage}_nm"] <= 300).mean() for stage in funnel.index
+    }
+    assert funnel["marks_within_300_nm"]["detections"] >= figures["recall"]
     page = write_report(result, tmp_path).read_text()
+    assert "300 nm" in page
     assert all(f"Are the {what} right?" in page for what in ("types", "sizes", "partners"))
 
 
@@ -208,3 +216,33 @@ def test_a_review_shows_the_models_details_until_the_user_gives_others(disc_dete
     assert review.results()["pre_x"].notna().all()
     review.undo(), review.undo()
     assert review.details_at(place)["type"] == "=large"
+
+
+def test_the_export_of_a_run_keeps_its_neurons_types_and_exports(disc_detector, discs, neurons, tmp_path):
+    (image,), run, out = discs[0], tmp_path / "run", tmp_path / "out"
+    tifffile.imwrite(tmp_path / "discs.tif", np.stack([image.read(z) for z in range(image.shape[0])]))
+    tifffile.imwrite(tmp_path / "ids.tif", neurons)
+    disc_detector.save(tmp_path / "model")
+    images = open_images(tmp_path / "discs.tif", image.options)
+    options = {"segmentation": tmp_path / "ids.tif", "exports": ["labels", "napari"], "device": "cpu"}
+    detect_to_folder(tmp_path / "model", images, run, **options)
+    review = Review(images, tmp_path / "r.csv", detections=run, device="cpu")
+    review.export(out)
+    for name in ("synapses.csv", "edges.csv", "napari/outlines/discs.tif.napari.csv"):
+        assert (out / "proofread" / name).read_text() == (run / name).read_text()
+
+    def neurons_and_types(path):
+        return sorted(
+            pd.read_csv(path, dtype=str)[["pre_id", "post_id", "type"]].fillna("").to_numpy().tolist()
+        )
+
+    assert neurons_and_types(out / "proofread.csv") == neurons_and_types(run / "synapses.csv")
+    review.flip_direction(review.detection_near(Place(0, *discs[1].loc[31, ["z", "y", "x"]])))
+    review.export(out, overwrite=True)
+    flipped = pd.read_csv(out / "proofread.csv", dtype=str).query("status == 'accepted'")
+    assert flipped[["pre_id", "post_id"]].to_numpy().tolist() == [["7", str(BIG + 1)]]
+
+    (tmp_path / "ids.tif").unlink()
+    with pytest.warns(UserWarning, match="no neuron ids"):
+        review.export(tmp_path / "later")
+    assert "pre_id" not in pd.read_csv(tmp_path / "later/proofread/synapses.csv")

@@ -126,7 +126,7 @@ def test_export_holds_the_decisions_and_the_corrected_model(review, tmp_path):
     review.reject(wrong)
     review.mark(Place(0, 0, 3, 4))
     review.export(tmp_path / "out")
-    table = pd.read_csv(tmp_path / "out" / "proofread.csv")
+    table = pd.read_csv(tmp_path / "out" / "proofread.csv").drop(columns="outline")
     assert table[table["status"] == "accepted"].to_numpy().tolist() == [["new.tif", 0, 3, 4, 1, "accepted"]]
     assert len(table) > 5 and table["score"].min() >= review.threshold
     assert not ((table["z"] == wrong.z) & (np.hypot(table["y"] - wrong.y, table["x"] - wrong.x) < 10)).any()
@@ -139,6 +139,34 @@ def test_export_holds_the_decisions_and_the_corrected_model(review, tmp_path):
     review.mark(Place(0, 0, 300, 4))
     review.export(tmp_path / "out", overwrite=True)
     assert [path.read_text() for path in tmp_path.glob("out/kept-1/*")] == ["edited"]
+
+
+def test_export_holds_the_models_outlines_and_the_users(review, tmp_path):
+    place = best(review)
+    drawn = np.add(place[2:], [[-5, -9], [-5, 9], [5, 9], [5, -9], [-5, -9]])
+    review.set_outline(place, drawn)
+    review.export(tmp_path / "out")
+    again = read_marks(tmp_path / "out/proofread.csv", review.images)
+    outlines = again.details["outline"]
+    assert outlines.notna().sum() == len(again.synapses) == len(review.results())
+    [own] = outlines[outlines.map(len) != 24]
+    assert np.ptp(own, axis=0) == pytest.approx([10, 18])
+    assert len(read_marks(tmp_path / "out/outlines/new.tif.RoiSet.zip", review.images).details) == len(
+        outlines
+    )
+    assert pd.read_csv(tmp_path / "out/outlines/new.tif.napari.csv")["index"].nunique() == len(outlines)
+
+
+def test_a_review_from_another_keeps_its_removed_examples(review, detector, tmp_path):
+    review.remove_example(review.explain(best(review))[-1].origin)
+    copy = Review(review.images, tmp_path / "copy.csv", marks=review.path, model=detector, device="cpu")
+    assert copy.detector.fingerprint == review.detector.fingerprint != detector.fingerprint
+
+
+def test_a_model_is_resumed_although_no_mark_was_changed(tissue, detector, tmp_path, monkeypatch):
+    monkeypatch.setattr(Detector, "fit", lambda *_, **__: detector)
+    Review(tissue[0], tmp_path / "r.csv", marks=tissue[1], device="cpu").train()
+    assert Review(tissue[0], tmp_path / "r.csv", marks=tissue[1], device="cpu").has_model
 
 
 def test_saved_detections_of_a_stack_of_files_need_no_model(tmp_path):

@@ -65,8 +65,10 @@ def write_napari_outlines(detections: pd.DataFrame, image: Image, path: Path) ->
     vertices = detections.reset_index(drop=True).explode("outline")
     axes = np.column_stack([vertices["z"], np.reshape(vertices["outline"].tolist(), (-1, 2)).round(2)])
     columns = {f"axis-{n}": axis for n, axis in enumerate(axes.T[int(image.shape[0] == 1) :])}
+    shapes = vertices.groupby(level=0)["outline"]
+    kinds = np.where(shapes.transform("size") > 2, "polygon", "line")
     table = vertices[[]].assign(
-        **{"shape-type": "polygon", "vertex-index": vertices.groupby(level=0).cumcount().to_numpy()},
+        **{"shape-type": kinds, "vertex-index": shapes.cumcount().to_numpy()},
         **columns,
     )
     write_table(table.reset_index(), path)

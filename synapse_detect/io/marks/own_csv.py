@@ -119,11 +119,12 @@ def marks_table(marks: Marks, images: Sequence[Image]) -> pd.DataFrame:
     )
     if len(outlines := details["outline"].dropna()):
         corners = (images[number].corner[1:] for number in points["image"].iloc[outlines.index])
-        moved = (np.add(*pair).round(2) for pair in zip(outlines, corners, strict=True))
-        named["outline"] = pd.Series(
-            [" ".join(f"{at:.10g}" for at in part.flat) for part in moved], outlines.index
-        )
+        named["outline"] = pd.Series(map(outline_cell, map(np.add, outlines, corners)), outlines.index)
     return named
+
+
+def outline_cell(points_yx: np.ndarray) -> str:
+    return " ".join(f"{at:.10g}" for at in points_yx.astype(float).round(2).flat)
 
 
 def write_marks(path: PathLike, marks: Marks, images: Sequence[Image]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from synapse_detect.errors import InputError
+from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.io.arrays import to_numpy
 from synapse_detect.io.files import PathLike
 from synapse_detect.io.marks.cells import read_cells
@@ -37,11 +38,14 @@ def read_array(array: Any) -> Entries:
     return read_table(pd.DataFrame(values.astype(float), columns=["z", "y", "x"][-values.shape[1] :]))
 
 
-def read_points_table(source: PathLike | pd.DataFrame, between_layers: bool = False) -> pd.DataFrame:
+def read_points_table(
+    source: PathLike | pd.DataFrame, between_layers: bool = False, with_details: bool = False
+) -> pd.DataFrame:
     """The synapses in a CSV file or a table, without its images: image, z, y, x, and score if it has one.
 
     An absent image is "" and an absent z is 0. Background and region rows are left out. `between_layers`
-    allows any z, as whole synapses have, and keeps a `synapse` column.
+    allows any z, as whole synapses have, and keeps a `synapse` column. `with_details` keeps any types and
+    partners.
     """
     columns = read_columns(source, "the table")
     entries = _read_dialect(columns)
@@ -59,6 +63,9 @@ def read_points_table(source: PathLike | pd.DataFrame, between_layers: bool = Fa
         points = points.astype({"z": "int64"})
     elif "synapse" in columns.keys:
         points["synapse"] = columns.texts("synapse").to_numpy()
+    if with_details:
+        details = entries.table[["type", *PARTNER_COLUMNS]].replace({"type": {"": None}})
+        points = points.join(details.dropna(axis=1, how="all"))
     is_synapse = entries.table["label"] == SYNAPSE
     if "score" in columns.keys:
         points["score"] = columns.numbers(score="score", y="y", x="x")["score"].to_numpy()
