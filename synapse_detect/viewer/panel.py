@@ -1,7 +1,6 @@
 """The dock panel: each control calls the review, and then everything is drawn again."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -29,12 +28,11 @@ from synapse_detect.model import Origin
 from synapse_detect.progress import Progress
 from synapse_detect.review import Place, Review
 from synapse_detect.viewer.canvas import Canvas
+from synapse_detect.viewer.mouse import follow_press
 from synapse_detect.viewer.widgets import Background, Gallery, Message, Text, TypeKeys, button, row, shortcut
 
 POLL_MS = 100
-CLICK_SLACK_PX = 4
 SLIDER_STEPS = 100
-LEFT_BUTTON = 1
 TOOL_HINTS = {
     "Select": "Click a detection to see why it was found.",
     "Synapse": "Click the middle of each synapse. Right-click erases.",
@@ -43,7 +41,6 @@ TOOL_HINTS = {
     "Outline": "Drag around a synapse's dense stain, or along it.",
     "Direction": "Drag across a synapse, from the presynaptic side to the postsynaptic.",
 }
-DRAGGING_TOOLS = ("Region", "Outline", "Direction")
 
 
 def action(method: Callable[..., None]) -> Callable[..., None]:
@@ -325,31 +322,13 @@ class Panel(QWidget):
             self.review.set_direction(middle, path[0], path[-1])
 
     def _on_press(self, viewer: napari.Viewer, event: Any) -> Iterator[None]:
-        """napari resumes this at each move of the mouse, and last at its release."""
-        if not self.isVisible() or viewer.dims.ndisplay != 2:
-            return
-        path, start_px = [self.canvas.place_at(event.position)], event.pos
-        is_left, is_drag = event.button == LEFT_BUTTON, False
-        is_drawing, could_pan = is_left and self.tool in DRAGGING_TOOLS, self.canvas.camera.mouse_pan
-        self.canvas.camera.mouse_pan = could_pan and not is_drawing
-        yield
-        while event.type == "mouse_move":
-            is_drag |= math.dist(event.pos, start_px) > CLICK_SLACK_PX
-            path = [*(path if self.tool == "Outline" else path[:1]), self.canvas.place_at(event.position)]
-            if is_drawing and self.tool == "Region":
-                self.canvas.draw_regions((*path[0][2:], *path[-1][2:]))
-            elif is_drawing:
-                self.canvas.draw_path([place[2:] for place in path])
-            yield
-        self.canvas.camera.mouse_pan = could_pan
-        if not is_drag:
-            self.click(path[0], is_left)
-        elif is_drawing:
-            self.finish_drag([*path, self.canvas.place_at(event.position)])
+        if self.isVisible() and viewer.dims.ndisplay == 2:
+            yield from follow_press(event, self.canvas, self.tool, self.click, self.finish_drag)
 
     def _let_go(self) -> None:
         """The user may close the panel and keep the viewer."""
         self.background.cancel()
+        self.canvas.pyramid.close()
         self.viewer.mouse_drag_callbacks.remove(self._on_press)
         self.viewer.dims.events.current_step.disconnect(self._on_step)
 

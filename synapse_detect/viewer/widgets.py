@@ -158,7 +158,7 @@ class Background(QWidget):
     def _report(self, task: str, done: float, total: float) -> None:
         if self._is_cancelled:
             raise CancelledError
-        self._state = task, done / total
+        self._state = task, done / (total or 1)
 
 
 class Gallery(QWidget):
