@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.detection.candidates import MEASURED_FIELDS
+from synapse_detect.detection.sizes import face_on_diameters_nm
 from synapse_detect.geometry.coordinates import px_to_corner_nm, px_to_index
 from synapse_detect.geometry.row_neighbours import row_pairs
 
@@ -43,12 +44,15 @@ def link_reach(section_thickness_nm: float) -> int:
     return min(bridged, int(MAX_LINK_DEPTH_NM / section_thickness_nm))
 
 
-def link_profiles(profiles: Profiles, section_thickness_nm: float) -> np.ndarray:
+def link_profiles(
+    profiles: Profiles, section_thickness_nm: float, outlines_nm: np.ndarray | None = None
+) -> np.ndarray:
     """(n,) the synapse of each profile, numbered from 0 in order of appearance.
 
     A profile is paired with at most one above and one below, the nearest layers and the nearest profiles
     first, so that two synapses which touch at one end stay two. One that is left without any partner is
-    taken for a second piece of the nearest profile in a neighbouring layer.
+    taken for a second piece of the nearest profile in a neighbouring layer. With `outlines_nm`, a profile
+    that is seen face on reaches as far as its own radius.
     """
     # SciPy is slow to import, and single layers never need it.
     from scipy.sparse import coo_array
@@ -56,11 +60,16 @@ def link_profiles(profiles: Profiles, section_thickness_nm: float) -> np.ndarray
 
     points = np.column_stack([np.asarray(profiles[name], np.float64) for name in ("layer", "y_nm", "x_nm")])
     count, reach = len(points), link_reach(section_thickness_nm)
+    radii_nm = np.full(count, LINK_RADIUS_NM)
+    if outlines_nm is not None:
+        radii_nm = np.maximum(radii_nm, face_on_diameters_nm(outlines_nm) / 2)
 
     def near_pairs(step: int) -> list[tuple[float, int, int]]:
         """The distance and the two profiles, `step` layers apart; the nearest first."""
-        upper, lower, gap_nm = row_pairs(points + np.array([step, 0, 0]), points, LINK_RADIUS_NM)
-        return sorted(zip(gap_nm.tolist(), upper.tolist(), lower.tolist(), strict=True))
+        moved = points + np.array([step, 0, 0])
+        upper, lower, gap_nm = row_pairs(moved, points, radii_nm.max(initial=LINK_RADIUS_NM))
+        is_near = gap_nm <= np.maximum(radii_nm[upper], radii_nm[lower])
+        return sorted(zip(*(part[is_near].tolist() for part in (gap_nm, upper, lower)), strict=True))
 
     below: dict[int, int] = {}
     above: dict[int, int] = {}

@@ -6,6 +6,8 @@ from synapse_detect.stages.ribbons import VERTICES
 
 # The depth of the dense stain across a cleft.
 DENSITY_NM = 50.0
+# Cut across, stain is thinner than the first width. An outline stops at about 210 nm however wide it is.
+FACE_ON_WIDTHS_NM = (140.0, 180.0)
 # Points on the way from a sheet's centre to its rim, and between two of its rays.
 RADIAL_STEPS, AROUND_STEPS = 10, 4
 SHEETS_AT_ONCE = 256
@@ -24,6 +26,16 @@ def lengths_nm(outlines_nm: np.ndarray) -> np.ndarray:
     return np.where(widest_nm > 0, np.maximum(widest_nm, along_nm), np.nan)
 
 
+def face_on_diameters_nm(outlines_nm: np.ndarray) -> np.ndarray:
+    """(m, VERTICES, 2) -> (m,) the length of those that fill their outline's width, and 0 for thin ones.
+
+    Such a profile is a synapse that lies in the section. Its width was not measured, so it is taken as round.
+    """
+    widths_nm = np.linalg.norm(outlines_nm[:, VERTICES // 4] - outlines_nm[:, -VERTICES // 4], axis=1)
+    lengths = np.nan_to_num(lengths_nm(outlines_nm - outlines_nm[:, :1]))
+    return lengths * np.interp(widths_nm, FACE_ON_WIDTHS_NM, (0, 1))
+
+
 def linked_areas_um2(outlines_nm: np.ndarray, owners: np.ndarray, thickness_nm: float) -> np.ndarray:
     """For each synapse, from the (m, VERTICES, 2) outlines of its profiles, as they lie in the image.
 
@@ -38,7 +50,9 @@ def linked_areas_um2(outlines_nm: np.ndarray, owners: np.ndarray, thickness_nm: 
     np.minimum.at(low, owners, across_nm.min(1))
     np.maximum.at(high, owners, across_nm.max(1))
     np.fmax.at(longest, owners, lengths)
-    floor_nm2 = np.pi / 4 * longest * (high - low - DENSITY_NM).clip(0, longest)
+    extent_nm = high - low
+    np.maximum.at(extent_nm, owners, face_on_diameters_nm(outlines_nm))
+    floor_nm2 = np.pi / 4 * longest * (extent_nm - DENSITY_NM).clip(0, longest)
     return np.hypot(np.bincount(owners, lengths, count) * thickness_nm, floor_nm2) / 1e6
 
 

@@ -12,6 +12,7 @@ from read_roi import read_roi_zip
 from skimage.draw import polygon2mask
 
 from synapse_detect import Detector, ImageOptions, detect_to_folder, open_images
+from synapse_detect.detection.linking import link_profiles
 from synapse_detect.detection.sizes import lengths_nm, linked_areas_um2
 from synapse_detect.geometry import polygons
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
@@ -19,7 +20,7 @@ from synapse_detect.io import label_images
 from synapse_detect.stages.clefts import Clefts
 from synapse_detect.stages.layers import Layers, Scene
 from synapse_detect.stages.ribbons import VERTICES, Tracing, trace
-from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_tissue
+from synapse_detect.synthetic import PIXEL_SIZE_NM, synthetic_discs, synthetic_tissue
 
 OPTIONS = ImageOptions(PIXEL_SIZE_NM, 50)
 
@@ -182,3 +183,36 @@ def test_linked_profiles_share_a_type_and_give_their_synapse_its_sides(marks, qu
     assert (found["type"] == truth["type"]).mean() > 0.85 and (found["pre_z"] == 1).all()
     gaps_px = np.abs(found[PARTNER_COLUMNS[1:3]] - truth[PARTNER_COLUMNS[1:3]]).max(axis=1)
     assert (gaps_px < 5).mean() > 0.9 and synapses["is_cut"].all()
+
+
+def face_on(length_nm, y_nm=0.0):
+    """The outline of a disc that lies in the section: as wide as an outline can be."""
+    angles = np.arange(VERTICES) * 2 * np.pi / VERTICES
+    return np.column_stack([y_nm + 105 * np.sin(angles), -length_nm / 2 * np.cos(angles)])
+
+
+def test_a_disc_seen_face_on_takes_in_its_far_pieces():
+    table = pd.DataFrame({"layer": [0, 1, 2], "y_nm": [-250, 0, 320], "x_nm": 0})
+    outlines_nm = np.stack([face_on(300), face_on(600), face_on(300)])
+    assert link_profiles(table, 50, outlines_nm).tolist() == [0, 0, 1]
+    assert link_profiles(table, 50, outlines_nm * (0.4, 1)).tolist() == [0, 1, 2]
+
+
+def test_linked_discs_in_the_plane_of_the_section_have_their_area(quick_settings):
+    def profiles_of(places, radii_nm):
+        for place, (z_nm, *level_nm) in zip(places, radii_nm, strict=True):
+            reach_nm = np.hypot(*level_nm)
+            steps = np.arange(-(last := int(max(reach_nm - 10, 0) // 40)), last + 1)[:, None]
+            yield place + steps * [1, *-np.array(level_nm) * z_nm / max(reach_nm, 1) ** 2 * 40 / 24]
+
+    scale = {"pixel_size_nm": 24, "section_thickness_nm": 40}
+    pixels, places, radii_nm = synthetic_discs(0)
+    settings = quick_settings.changed({"threshold": 0.47, "marking": "profiles"})
+    marks = np.concatenate(list(profiles_of(places, radii_nm))).round()
+    detector = Detector.fit(pixels, marks, settings, **scale, device="cpu")
+    pixels, places, radii_nm = synthetic_discs(4)
+    found = detector.detect_synapses(pixels, **scale)
+    flat = [8, 16, 24]  # Those that are wider than an outline.
+    gaps = np.linalg.norm(places[flat, None] - found[["z", "y", "x"]].to_numpy(), axis=2)
+    true_um2 = np.pi * radii_nm[flat, 0] ** 2 / 1e6
+    assert found["area_um2"].to_numpy()[gaps.argmin(1)] == pytest.approx(true_um2, rel=0.2)
