@@ -86,10 +86,13 @@ def _one_against_the_rest(standard: Tensor, is_member: Tensor, folds: Tensor) ->
         )
 
     design, line = F.pad(standard, (0, 1), value=1), fitted(torch.ones_like(is_member))
-    scores = design @ line
+    scores, is_usual = design @ line, is_member == (is_member.float().mean() > 0.5)
+    level = scores[is_usual].mean()
     for fold in folds.unique():
         if 0 < is_member[folds != fold].float().mean() < 1:
-            scores[folds == fold] = design[folds == fold] @ fitted(folds != fold)
+            own = design @ fitted(folds != fold)
+            # With fewer of a rare type, the rest score lower. A threshold on those would let too many in.
+            scores[folds == fold] = own[folds == fold] + level - own[is_usual & (folds != fold)].mean()
     high, low = scores[is_member], scores[~is_member]
     gap = (high.mean() - low.mean()).clamp(min=1e-3 * float(scores.std()) + 1e-9)
     gain = gap / ((high.var() + low.var()) / 2).clamp(min=(LEAST_SPREAD * gap) ** 2)
