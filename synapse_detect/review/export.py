@@ -25,7 +25,7 @@ def export_paths(folder: Path, images: Sequence[Image]) -> list[Path]:
         for kind in FORMATS
         for within in (["", OUTLINES] if EXPORTS[kind].write_outlines else [""])
     ]
-    return [folder / name for name in (POINTS, MODEL, *names)]
+    return [folder / POINTS, folder / MODEL, *(folder / name for name in names)]
 
 
 def write_points(

@@ -22,7 +22,10 @@ def sheet_text(path: Path, has_header: Callable[[list[str]], bool], rows_searche
     with CalamineWorkbook.from_path(path) as book:
         sheets = {
             name: [
-                list(map(_text, row)) for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                list(map(_text, row))
+                for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
             ]
             for name in book.sheet_names
         }
