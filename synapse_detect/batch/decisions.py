@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from synapse_detect.batch.marked_details import take_details
 from synapse_detect.config import Settings
 from synapse_detect.detection.candidates import CANDIDATE
 from synapse_detect.detection.profiles import ScoredLayer
@@ -15,6 +16,7 @@ from synapse_detect.geometry.row_neighbours import nearest_row, row_pairs
 from synapse_detect.io.images import Image
 from synapse_detect.io.marks import Marks, read_marks
 from synapse_detect.io.options import MarkOptions
+from synapse_detect.model import Model
 from synapse_detect.training.ranking import MATCH_RADIUS_NM, WHOLE_MATCH_RADIUS_NM, claim
 
 LAYERS_APART_NM = 1e6
@@ -24,13 +26,14 @@ def decided(
     read_layers: Callable[[], Iterator[ScoredLayer]],
     images: Sequence[Image],
     marks: Marks,
-    settings: Settings,
+    model: Model,
 ) -> Iterator[ScoredLayer]:
     """Each synapse mark is one detection with a score of 1, and a background mark leaves none beside it.
 
-    A mark takes over the best candidate in reach, for its measurements, or else becomes one.
+    A mark takes over the best candidate in reach, for its measurements, or else becomes one. Its own
+    details replace those.
     """
-    is_whole = settings.is_whole
+    settings, is_whole = model.settings, model.settings.is_whole
     reach_nm = WHOLE_MATCH_RADIUS_NM if is_whole else MATCH_RADIUS_NM
     same_nm = (settings.whole if is_whole else settings.label).synapse_within_nm
     steps_nm = np.array([(is_whole and image.section_thickness_nm) or LAYERS_APART_NM for image in images])
@@ -52,7 +55,7 @@ def decided(
     places, scores, ids = np.split(np.concatenate(near), [4, 5], axis=1)
     candidate, mark, gap_nm = row_pairs(places, synapses, reach_nm, 3)
     claimed = claim(candidate, mark, gap_nm, scores[:, 0])
-    new = defaultdict(list)
+    new, taken = defaultdict(list), dict(zip(ids[claimed >= 0, 0], claimed[claimed >= 0], strict=True))
     for row in np.setdiff1d(np.arange(len(synapses)), claimed):
         new[tuple(marks.synapses[["image", "z"]].iloc[row])].append(row)
     for layer in read_layers():
@@ -65,11 +68,18 @@ def decided(
         if area is not None and rows:
             yx_px = marks.synapses[["y", "x"]].to_numpy()[rows]
             added["is_outside"] = ~area.are_within(np.full(len(rows), layer.z), yx_px)
-        yield layer._replace(candidates=np.concatenate([candidates, added]))
+        hits = np.flatnonzero(np.isin(candidates["id"], ids[claimed >= 0]))
+        records = np.concatenate([candidates, added])
+        own = marks.synapses.index[[*(taken[number] for number in candidates["id"][hits]), *rows]]
+        for at, mark_id in zip([*hits, *range(len(candidates), len(records))], own, strict=True):
+            if mark_id in marks.details.index:
+                take_details(records[at], marks.details.loc[mark_id], layer.z, images[layer.image], model)
+        yield layer._replace(candidates=records)
 
 
 def read_decisions(source: Any, images: Sequence[Image], settings: Settings) -> tuple[Marks, str]:
     """The marks, and a checksum of them."""
     options = MarkOptions(marking=settings.marking)
     marks = source if isinstance(source, Marks) else read_marks(source, images, options)
-    return marks, hashlib.sha256(marks.points.to_csv(index=False).encode()).hexdigest()[:32]
+    said = marks.points.to_csv(index=False) + (marks.details.to_json() if len(marks.details) else "")
+    return marks, hashlib.sha256(said.encode()).hexdigest()[:32]

@@ -142,7 +142,7 @@ class ResultWriter:
             return read_layers()
         from synapse_detect.batch.decisions import decided
 
-        return decided(read_layers, self.images, self.decisions, self.model.settings)
+        return decided(read_layers, self.images, self.decisions, self.model)
 
     def _exporting(
         self,

@@ -9,6 +9,8 @@ from synapse_detect.detection.candidates import OUTLINE_STEP_NM, SCORE_DECIMALS
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.model import Model
 
+CERTAIN_VOTES = 1000
+
 
 def outlines_nm(candidates: np.ndarray) -> np.ndarray:
     """(m, vertices, 2) y and x from each profile's point."""
@@ -55,6 +57,7 @@ def vote_on_types(model: Model, profiles: np.ndarray, owners: np.ndarray, synaps
     kinds, names = model.type_numbers, model.type_names
     kind, owner = kinds[profiles["type_example"][typed] - 1], owners[typed]
     chance, weight = profiles["type_probability"][typed, None].astype(float), profiles["score"][typed, None]
+    weight = np.where((chance == 1) & (weight == 1), CERTAIN_VOTES, weight)  # As a proofreader's type is.
     sums = np.zeros((len(synapses), len(names)))
     np.add.at(
         sums,

@@ -102,7 +102,7 @@ def _link(
     # Low scores are linked only with each other.
     for is_kind in (table["score"] >= counted_threshold, table["score"] < counted_threshold):
         rows = np.flatnonzero(is_kind & (profiles["synapse"] == 0))
-        owners = link_profiles(table[rows], thickness_nm)
+        owners = link_profiles(table[rows], thickness_nm, outlines_nm(profiles[rows]))
         synapses = describe_synapses(table[rows], owners, thickness_nm)
         _measure_linked(model, image, profiles[rows], table[rows], owners, synapses)
         has_ended = synapses["last_layer"] + link_reach(thickness_nm) < next_layer
