@@ -36,7 +36,9 @@ class Disector:
             edges_nm = map(np.multiply, map(np.arange, firsts, stops + 1), self.cell_nm[1:])
             areas_um2 = self._frame.areas_um2(block, *edges_nm)
             depth = int(px_to_corner_nm(block.z, thickness_nm) // self.cell_nm[0])
-            self._volumes_um3[depth, *map(slice, firsts, stops)] += areas_um2 * thickness_nm / 1e3
+            self._volumes_um3[depth, firsts[0] : stops[0], firsts[1] : stops[1]] += (
+                areas_um2 * thickness_nm / 1e3
+            )
             self._layers_um2[block.z] += areas_um2.sum()
             self._is_layer_clear[block.z] |= self._frame.clear_cells(block).any()
         self.volume_um3 = float(self._layers_um2.sum() * thickness_nm / 1e3)

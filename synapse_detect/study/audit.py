@@ -43,7 +43,7 @@ class Stored(BaseModel):
         animals = animal_numbers(results.summary)
         found = {
             subset: Answers(self.draws, expected, animals, subset)
-            for subset, expected in {None: self.expected, **self.expected_in}.items()
+            for subset, expected in [(None, self.expected), *self.expected_in.items()]
         }
         return {
             subset: own

@@ -5,7 +5,7 @@ Each synapse's centre lies in exactly one piece, whether or not it ever became a
 """
 
 import functools
-from collections import defaultdict
+import itertools
 from typing import Literal
 
 import numpy as np
@@ -38,7 +38,7 @@ class ImageFrame:
         candidates: Their points, the best first.
         probabilities: That each is a synapse.
         slabs: Blocks through the depth of a field.
-        slabs_um2: The area that counts in all layers of each.
+        slab_odds: The sum of the odds of each one's fields.
         subsets: Where each subset is counted.
     """
 
@@ -59,15 +59,14 @@ class ImageFrame:
         places = places[np.argsort(-places[:, 3], kind="stable")]
         places = places[self.counts(places[:, :3])]
         self.candidates, self.probabilities = places[:, :3], places[:, 4]
-        slab_layers, slabs = (
-            max(1, round(WHOLE_FIELD_DEPTH_NM / step_nm)),
-            defaultdict[object, dict[Block, float]](dict),
-        )
-        for block in search.blocks():
-            if area_um2 := self._counted.area_um2(block):
-                slabs[block.z // slab_layers, block[2:]][block] = area_um2
-        self.slabs = [list(slab) for slab in slabs.values()]
-        self.slabs_um2 = np.array([sum(slab.values()) for slab in slabs.values()])
+        slab_layers = max(1, round(WHOLE_FIELD_DEPTH_NM / step_nm))
+        self.slabs: list[list[Block]] = []
+        odds = []
+        for _, own in itertools.groupby(search.blocks(), lambda block: (block.z // slab_layers, block[2:])):
+            if blocks := [block for block in own if self._counted.area_um2(block)]:
+                self.slabs.append(blocks)
+                odds.append(self._field_odds(blocks)[0].sum())
+        self.slab_odds = np.array(odds)
 
     def counts(self, points: np.ndarray) -> np.ndarray:
         """(n,) whether each lies in the tissue that is counted, and can be drawn."""
@@ -93,22 +92,25 @@ class ImageFrame:
         return tuple(np.r_[start.clip(0), np.minimum(last + 1, self._shape)].tolist())
 
     def fields(self, slab: int) -> tuple[np.ndarray, np.ndarray]:
-        """The (m, 6) boxes of a slab, and the (m,) share of its tissue in each."""
-        blocks, size_nm = self.slabs[slab], self.voxel_nm[1]
+        """The (m, 6) boxes of a slab, and the (m,) chance of each among them."""
+        odds, down, across = self._field_odds(self.slabs[slab])
+        first, last = self.slabs[slab][0].z, self.slabs[slab][-1].z
+        boxes = [
+            (first, down[y], across[x], last + 1, down[y + 1], across[x + 1])
+            for y, x in np.ndindex(odds.shape)
+        ]
+        return np.array(boxes), odds.ravel() / odds.sum()
+
+    def _field_odds(self, blocks: list[Block]) -> tuple[np.ndarray, ...]:
+        """The grid of odds, and its edges. Without the root, one synapse in a sliver would swamp the rest."""
+        size_nm = self.voxel_nm[1]
         side_px = (WHOLE_FIELD_NM if self._is_whole else FIELD_NM) / size_nm
         down, across = (
             np.linspace(start, stop, max(1, round((stop - start) / side_px)) + 1).round().astype(int)
             for _, _, start, stop in blocks[0][2:]
         )
-        tissue = np.sum(
-            [self._counted.areas_um2(block, down * size_nm, across * size_nm) for block in blocks], 0
-        )
-        first, last = blocks[0].z, blocks[-1].z
-        boxes = [
-            (first, down[y], across[x], last + 1, down[y + 1], across[x + 1])
-            for y, x in np.ndindex(tissue.shape)
-        ]
-        return np.array(boxes), tissue.ravel() / tissue.sum()
+        areas_um2 = sum(self._counted.areas_um2(block, down * size_nm, across * size_nm) for block in blocks)
+        return np.sqrt(areas_um2), down, across
 
     @functools.cached_property
     def subset_probabilities(self) -> dict[Subset, np.ndarray]:

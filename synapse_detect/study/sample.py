@@ -61,7 +61,7 @@ class Draw(Count):
     @property
     def counts(self) -> dict[Subset | None, Count]:
         """That of all its synapses, then those of the subsets."""
-        return {None: self, **self.subsets}
+        return dict([(None, self), *self.subsets.items()])
 
 
 def animal_numbers(summary: pd.DataFrame) -> np.ndarray:
@@ -82,7 +82,7 @@ def draw(frames: Sequence[ImageFrame], summary: pd.DataFrame, seed: int, turns: 
 
     clipped = (frame.probabilities.clip(1 - SUREST, SUREST) for frame in frames)
     rings = chances([np.sqrt(part * (1 - part)) for part in clipped])
-    slabs = chances([frame.slabs_um2 for frame in frames])
+    slabs = chances([frame.slab_odds for frame in frames])
     ends = {False: rings[0].cumsum(), True: slabs[0].cumsum()}
     fields = functools.cache(lambda image, slab: frames[image].fields(slab))
     drawn: list[Draw] = []
@@ -94,9 +94,9 @@ def draw(frames: Sequence[ImageFrame], summary: pd.DataFrame, seed: int, turns: 
         at = ends[is_field][:-1].searchsorted(first, "right")
         chance, image, row = (column[at].item() for column in (slabs if is_field else rings))
         if is_field:
-            boxes, tissue = fields(image, row)
-            cell = tissue.cumsum()[:-1].searchsorted(second, "right")
-            row, box, chance = NO_CANDIDATE, tuple(boxes[cell].tolist()), chance * tissue[cell]
+            boxes, within = fields(image, row)
+            cell = within.cumsum()[:-1].searchsorted(second, "right")
+            row, box, chance = NO_CANDIDATE, tuple(boxes[cell].tolist()), chance * within[cell]
         else:
             box = frames[image].ring_box(row)
         if (piece := (image, row, box)) not in known:
