@@ -15,8 +15,9 @@ import torch
 from synapse_detect import __version__
 from synapse_detect.config import Settings
 from synapse_detect.detection.candidates import ScoredBlock
-from synapse_detect.detection.profiles import detections_table, layer_by_layer, select_layers, whole_layers
-from synapse_detect.detection.synapses import Found, find_synapses, synapses_table
+from synapse_detect.detection.profiles import layer_by_layer, select_layers, whole_layers
+from synapse_detect.detection.synapses import Found, find_synapses
+from synapse_detect.detection.tables import detections_table, synapses_table
 from synapse_detect.detection.tiles import (
     Unreadable,
     batch_pixels,

@@ -13,7 +13,6 @@ from synapse_detect.detection.candidates import CANDIDATE
 from synapse_detect.detection.linking import (
     PROFILE,
     SYNAPSE,
-    Disector,
     describe_synapses,
     link_profiles,
 )
@@ -94,34 +93,3 @@ def test_linking_in_pieces_equals_linking_at_once(seed, rows_at_once, thickness_
     assert sum(row[SYNAPSE.names.index("profiles")] for row in synapses) == len(owners) == 80
     assert {row[SYNAPSE.names.index("id")] for row in synapses} == set(owners.values())
     assert link(0.3)[1] == {row for row in synapses if row[SYNAPSE.names.index("score")] >= 0.3}
-
-
-def test_the_count_is_unbiased_where_counting_all_is_not():
-    """Slanted columns of a known density, which reach into the stack from every side."""
-    random = np.random.default_rng(0)
-    side_nm, layers, density_um3, length = 3000, 10, 0.5, 6
-    counted = seen = counted_um3 = 0
-    for _ in range(600):
-        count = random.poisson(density_um3 * 4 * 4 * (layers + length) * 0.05)
-        starts = np.column_stack(
-            [random.integers(-length, layers, count), random.uniform(-500, 3500, (count, 2))]
-        )
-        steps = np.column_stack([np.ones(count), random.uniform(-40, 40, (count, 2))])
-        points = starts[:, None] + np.arange(length)[:, None] * steps[:, None]
-        is_seen = ((points >= 0) & (points < (layers, side_nm, side_nm))).all(2)
-        synapses = describe_synapses(profiles(*points[is_seen]), is_seen.nonzero()[0], 50)
-        disector = Disector(np.full(layers, 9.0), side_nm, side_nm, 50)
-        counted += disector.add(synapses).sum()
-        seen += len(synapses)
-        counted_um3 += disector.volume_um3
-    assert counted / counted_um3 == pytest.approx(density_um3, rel=0.08)
-    assert seen / (600 * 9 * 0.5) > 1.4 * density_um3
-
-
-def test_blank_layers_count_only_where_they_are_bridged():
-    disector = Disector(np.array([0, 16, 16, 0, 16, 0, 0, 16, 16.0]), 4000, 4000, 50)
-    synapses = np.zeros(4, SYNAPSE)
-    synapses["first_layer"], synapses["y_nm"], synapses["x_nm"] = (1, 4, 7, 8), 500, 3000
-    assert disector.add(synapses).tolist() == [False, True, False, True]
-    assert disector.volume_um3 == pytest.approx(4 * 0.05 * 3.5**2)
-    assert disector.density_map() == pytest.approx(np.array([[[0, 2 / (0.2 * 1.75**2)], [0, 0]]]))

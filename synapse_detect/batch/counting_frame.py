@@ -13,10 +13,11 @@ import cv2
 import numpy as np
 
 from synapse_detect.detection.coverage import cell_counts, unpack_coverage
-from synapse_detect.detection.linking import GUARD_NM
 from synapse_detect.geometry.blocks import Block, Span
 from synapse_detect.geometry.coordinates import px_to_corner_nm, px_to_index, rescale_px
 
+# The side of an image cuts the synapses within the largest radius of it, and so shifts their centres.
+GUARD_NM = 250.0
 BLOCKS_KEPT = 256
 _EVERYWHERE = np.ones((1, 1), bool)
 

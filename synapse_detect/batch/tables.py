@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from synapse_detect.detection.candidates import CANDIDATE
-from synapse_detect.detection.profiles import ScoredLayer, detections_table
-from synapse_detect.detection.synapses import Found, synapses_table
+from synapse_detect.detection.profiles import ScoredLayer
+from synapse_detect.detection.synapses import Found
+from synapse_detect.detection.tables import detections_table, synapses_table
 from synapse_detect.geometry.coordinates import PARTNER_COLUMNS
 from synapse_detect.io.files import atomic_path, write_table
 from synapse_detect.io.images import Image

@@ -1,4 +1,4 @@
-"""Link the profiles in the layers of a stack into synapses, and count those per volume."""
+"""Link the profiles in the layers of a stack into synapses."""
 
 import itertools
 from collections.abc import Mapping
@@ -9,7 +9,6 @@ import pandas as pd
 
 from synapse_detect.detection.candidates import MEASURED_FIELDS
 from synapse_detect.detection.sizes import face_on_diameters_nm
-from synapse_detect.geometry.coordinates import px_to_corner_nm, px_to_index
 from synapse_detect.geometry.row_neighbours import row_pairs
 
 # A synapse is a disc some 200 to 500 nm across, so one profile lies within about a radius of the next.
@@ -17,9 +16,6 @@ LINK_RADIUS_NM = 200.0
 # Layers this far apart can show one synapse. Twice this bridges a lost section of the usual 40 to 70 nm.
 SECTION_NM = 50.0
 MAX_LINK_DEPTH_NM = 300.0
-# The side of an image cuts the synapses within the largest radius of it, and so shifts their centres.
-GUARD_NM = 250.0
-DENSITY_CELL_NM = 2000.0
 
 PROFILE = np.dtype(
     [(name, "f8") for name in ("y_nm", "x_nm", "score")]
@@ -106,73 +102,3 @@ def describe_synapses(profiles: np.ndarray, ids: np.ndarray, section_thickness_n
     spans_nm = [over_profiles(np.maximum, at) - over_profiles(np.minimum, at) for at in ("y_nm", "x_nm")]
     synapses["drift_nm"] = np.hypot(*spans_nm)
     return synapses
-
-
-class Disector:
-    """Counts each synapse of a stack at one point, so that large ones are no likelier to count than small.
-
-    A synapse counts in the layer where it first shows, if the layer before could have shown it, and if its
-    centre lies inside the guard band. The volume is that in which such a point can lie. Where a model gives
-    the centres of whole synapses, those are the points, and the guard band runs above and below too.
-
-    Attributes:
-        volume_um3: The tissue in which synapses are counted.
-        cell_nm: The depth, height and width of a cell of the density map.
-    """
-
-    def __init__(
-        self,
-        tissue_um2: np.ndarray,
-        height_nm: float,
-        width_nm: float,
-        section_thickness_nm: float,
-        by_centres: bool = False,
-    ) -> None:
-        """`tissue_um2` is the area of tissue in each layer."""
-        # A lost section is bridged, so what begins in it is counted in the next one.
-        padded = np.pad(tissue_um2, 1)
-        areas_um2 = np.maximum(tissue_um2, np.minimum(padded[:-2], padded[2:]))
-        self._areas_um2 = np.minimum(areas_um2, np.pad(areas_um2[:-1], (1, 0)))
-        self._by_centres = by_centres
-        if by_centres:
-            guard = max(1, round(GUARD_NM / section_thickness_nm))
-            self._areas_um2[:guard] = self._areas_um2[-guard:] = 0
-        self._size_nm = np.array([len(tissue_um2) * section_thickness_nm, height_nm, width_nm])
-        self._thickness_nm = section_thickness_nm
-        frame_share = ((self._size_nm[1:] - 2 * GUARD_NM).clip(0) / self._size_nm[1:]).prod()
-        self.volume_um3 = float(self._areas_um2.sum() * frame_share * section_thickness_nm / 1e3)
-        cells = np.maximum(1, (self._size_nm / DENSITY_CELL_NM).round().astype(int))
-        self.cell_nm = self._size_nm / cells
-        self._counts = np.zeros(cells, np.int32)
-
-    @property
-    def count(self) -> int:
-        return int(self._counts.sum())
-
-    def add(self, synapses: np.ndarray) -> np.ndarray:
-        """Count records of type `SYNAPSE`. Returns (n,) whether each was counted."""
-        layers = self.counting_layers(synapses)
-        points_nm = np.column_stack(
-            [px_to_corner_nm(layers, self._thickness_nm), synapses["y_nm"], synapses["x_nm"]]
-        )
-        is_inside = (points_nm >= GUARD_NM) & (points_nm < self._size_nm - GUARD_NM)
-        counted = is_inside[:, 1:].all(1) & (self._areas_um2[layers] > 0)
-        np.add.at(self._counts, tuple((points_nm[counted] // self.cell_nm).astype(int).T), 1)
-        return counted
-
-    def counting_layers(self, synapses: np.ndarray) -> np.ndarray:
-        return px_to_index(synapses["layer"]) if self._by_centres else synapses["first_layer"]
-
-    def cell_of_layer(self, z: Any) -> Any:
-        return (px_to_corner_nm(z, self._thickness_nm) // self.cell_nm[0]).astype(int)
-
-    def density_map(self) -> np.ndarray:
-        """(depth, height, width) counted synapses per µm³ of each cell, blank parts included."""
-        cell_of_layer = self.cell_of_layer(np.arange(len(self._areas_um2)))
-        depths_nm = np.bincount(cell_of_layer, self._areas_um2 > 0, len(self._counts)) * self._thickness_nm
-        heights_nm, widths_nm = (
-            np.diff(np.linspace(0, size_nm, cells + 1).clip(GUARD_NM, size_nm - GUARD_NM))
-            for size_nm, cells in zip(self._size_nm[1:], self._counts.shape[1:], strict=True)
-        )
-        volumes_um3 = depths_nm[:, None, None] * heights_nm[:, None] * widths_nm / 1e9
-        return (self._counts / np.where(volumes_um3 > 0, volumes_um3, np.nan)).astype(np.float32)

@@ -10,28 +10,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from synapse_detect.detection.candidates import (
     CANDIDATE,
     MEASURED_FIELDS,
     OUTLINE_STEP_NM,
-    SCORE_DECIMALS,
     accepted,
 )
 from synapse_detect.detection.linking import PROFILE, SYNAPSE, describe_synapses, link_profiles, link_reach
 from synapse_detect.detection.measurements import (
     outlines_nm,
-    partner_columns,
-    type_columns,
     vote_on_partners,
     vote_on_types,
 )
 from synapse_detect.detection.profiles import (
     MOST_BELOW_NM,
     ScoredLayer,
-    placements,
-    resemblance_columns,
     table_px,
 )
 from synapse_detect.detection.sizes import cut_sheets, linked_areas_um2
@@ -43,7 +37,6 @@ from synapse_detect.stages.ribbons import VERTICES
 
 # Linking many small layers at once saves the fixed cost of each call.
 PROFILES_PER_LINKING = 20_000
-AREA_DECIMALS = 4
 NO_SYNAPSES = np.empty(0, SYNAPSE)
 
 
@@ -219,34 +212,3 @@ def _profiles_of(
         synapses[name] = at_centres[name]
     synapses["layer"], synapses["area_um2"] = centres, wholes["area_um2"]
     return profiles, z, synapses
-
-
-def synapses_table(model: Model, images: Sequence[Image], parts: Sequence[np.ndarray]) -> pd.DataFrame:
-    """The records of type `SYNAPSE` in each of `images`. docs/detecting.md has the columns."""
-    found = np.concatenate([NO_SYNAPSES, *parts])
-    owner = np.repeat(np.arange(len(images)), [len(part) for part in parts])
-    shapes, corners, voxels_nm, offsets_nm = placements(images, owner)
-    centres_px = np.column_stack(
-        [found["layer"], *(found[name] / voxels_nm[:, 1] for name in ("y_nm", "x_nm"))]
-    )
-    in_whole = centres_px + corners
-    return pd.DataFrame(
-        {
-            "image": np.array([image.name for image in images], object)[owner],
-            **dict(zip("zyx", in_whole.round(1).T, strict=True)),
-            "score": found["score"],
-            **{name: found[name] + corners[:, 0] for name in ("first_layer", "last_layer")},
-            "profiles": found["profiles"],
-            **dict(
-                zip(("z_nm", "y_nm", "x_nm"), (in_whole * voxels_nm + offsets_nm).round(1).T, strict=True)
-            ),
-            **{name: found[name].round(1) for name in ("depth_nm", "drift_nm")},
-            "id": found["id"],
-            "probability": model.probability(found["score"]).round(SCORE_DECIMALS),
-            **resemblance_columns(model, found["resembles"]),
-            "area_um2": np.where(found["area_um2"] > 0, found["area_um2"], np.nan).round(AREA_DECIMALS),
-            "is_cut": found["is_cut"],
-            **type_columns(model, found),
-            **partner_columns(found, centres_px, voxels_nm, shapes, corners),
-        }
-    )

@@ -14,7 +14,7 @@ BLUR_NM = 11.0
 FOCUS, TAIL, GAIN, GAMMA, OFFSET, NOISE_NM = 0.5, 0.25, 0.12, 0.04, 0.12, 2.0
 
 
-def spoiled(patches: Tensor, clean: int, nm_per_px: float, random: torch.Generator) -> Tensor:
+def augmented(patches: Tensor, clean: int, nm_per_px: float, random: torch.Generator) -> Tensor:
     """(steps, batch, ...) patches, all reimaged. Those of each batch from `clean` on are soiled first."""
     patches[:, clean:] = soiled(patches[:, clean:].flatten(0, 1), nm_per_px, random).view_as(
         patches[:, clean:]

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synapse_detect.config import EncoderSettings, LabelSettings
-from synapse_detect.model.augmentation import spoiled
+from synapse_detect.model.augmentation import augmented
 from synapse_detect.model.encoder import Encoder
 from synapse_detect.model.network_training import Batches, LabelledPoints, train_network
 from synapse_detect.stages.layers import Scene, turn
@@ -30,7 +30,7 @@ def train_encoder(
         turns *= zooms.exp()[..., None]
         centres = (labelled.points[drawn] + F.pad(move_nm, (1, 0))).flatten(0, 1)
         patches = scene.patches(centres, settings.patch_px, settings.nm_per_px, turns.flatten(0, 1))
-        patches = spoiled(patches.unflatten(0, drawn.shape), clean, settings.nm_per_px, random)
+        patches = augmented(patches.unflatten(0, drawn.shape), clean, settings.nm_per_px, random)
         return patches, turns, labelled.to_mark_nm[drawn, 1:] - move_nm
 
     odds = labelled.is_synapse, labelled.is_fringe, labelled.is_background

@@ -23,17 +23,15 @@ def fold_resnet18(checkpoint: dict[str, Tensor]) -> dict[str, Tensor]:
     """A timm or torchvision checkpoint -> the convolutions that `Trunk` needs, with batch norm folded in."""
     norms = {"conv1": "bn1", "layer2.0.downsample.0": "layer2.0.downsample.1"}
     norms |= {f"{block}.conv{n}": f"{block}.bn{n}" for block in BLOCKS for n in (1, 2)}
-    checkpoint, weights = {name: part.float() for name, part in checkpoint.items()}, {}
+    checkpoint = {name: part.float() for name, part in checkpoint.items()}
+    weights: dict[str, Tensor] = {}
     for convolution, norm in norms.items():
-        mean, variance = checkpoint[f"{norm}.running_mean"], checkpoint[f"{norm}.running_var"]
-        statistics = (
-            mean,
-            variance,
-            BATCH_NORM_EPSILON,
-            checkpoint[f"{norm}.weight"],
-            checkpoint[f"{norm}.bias"],
+        mean, variance, gain, offset = (
+            checkpoint[f"{norm}.{name}"] for name in ("running_mean", "running_var", "weight", "bias")
         )
-        weight, bias = fuse_conv_bn_weights(checkpoint[f"{convolution}.weight"], None, *statistics)
+        weight, bias = fuse_conv_bn_weights(
+            checkpoint[f"{convolution}.weight"], None, mean, variance, BATCH_NORM_EPSILON, gain, offset
+        )
         weights |= {f"{convolution}.weight": weight.detach(), f"{convolution}.bias": bias.detach()}
     # Grey is the same value in red, green and blue.
     weights["conv1.weight"] = weights["conv1.weight"].sum(1, keepdim=True)

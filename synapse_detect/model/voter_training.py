@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from synapse_detect.config import LabelSettings, VoterSettings
-from synapse_detect.model.augmentation import spoiled
+from synapse_detect.model.augmentation import augmented
 from synapse_detect.model.network_training import Batches, LabelledPoints, train_network
 from synapse_detect.model.voter import Voter
 from synapse_detect.stages.volume import Volume
@@ -31,7 +31,7 @@ def train_voter(
             * (flip.sign() * (zoom * JITTER_SCALE).exp())[..., None]
         )
         cubes = voter.cubes(volume, (places[drawn] + move * JITTER_NM).flatten(0, 1), turns.flatten(0, 1))
-        cubes = spoiled(cubes.unflatten(0, drawn.shape), clean, settings.nm_per_px[1], random)
+        cubes = augmented(cubes.unflatten(0, drawn.shape), clean, settings.nm_per_px[1], random)
         return cubes, turns, labelled.to_mark_nm[drawn] - move * JITTER_NM
 
     # A large synapse has more candidates, but is no more of a lesson.

@@ -10,8 +10,9 @@ import torch
 
 from synapse_detect.config import Settings
 from synapse_detect.detection.candidates import OUTLINE_STEP_NM, accepted, scored
-from synapse_detect.detection.profiles import detections_table, select_layers, whole_layers
+from synapse_detect.detection.profiles import select_layers, whole_layers
 from synapse_detect.detection.sizes import cut_sheets
+from synapse_detect.detection.tables import detections_table
 from synapse_detect.detector import Detector
 from synapse_detect.geometry.blocks import Block, grid
 from synapse_detect.geometry.coordinates import in_span, px_to_edge

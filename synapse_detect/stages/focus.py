@@ -11,7 +11,7 @@ from synapse_detect import kernels
 from synapse_detect.kernels.devices import numbers, table_on_device
 from synapse_detect.stages.cells import most_around
 from synapse_detect.stages.layers import Layers
-from synapse_detect.stages.neuropil import Patches, spread_over
+from synapse_detect.stages.neuropil import PatchGreys, spread_over
 
 BAND_EDGES_NM = (200, 110, 72, 52, 39, 30, 24, 19)
 # The squares cover this share of a layer, within the bounds on their number.
@@ -23,7 +23,7 @@ NATURAL_CHANGE = 0.12
 SAFE_GAIN, MAX_GAIN = 4.0, 12.0
 
 
-def band_powers(layers: Layers, patches: Patches, neuropil: Tensor) -> Tensor:
+def band_powers(layers: Layers, patches: PatchGreys, neuropil: Tensor) -> Tensor:
     """(n, bands) mean log power density of the neuropil.
 
     NaN in the bands that its pixels are too large for.
@@ -44,7 +44,7 @@ def band_powers(layers: Layers, patches: Patches, neuropil: Tensor) -> Tensor:
     return (power * (nm_per_px / side) ** 2).clamp(min=1e-12).log().mean(1)
 
 
-def match_spectrum(layers: Layers, patches: Patches, neuropil: Tensor, wanted: Sequence[float]) -> Tensor:
+def match_spectrum(layers: Layers, patches: PatchGreys, neuropil: Tensor, wanted: Sequence[float]) -> Tensor:
     """Mix each layer with blurs of itself. The longest waves, which no lens changes, stay as they are."""
     pixels, nm_per_px = layers
     own = band_powers(layers, patches, neuropil)[:, : len(wanted)] / 2

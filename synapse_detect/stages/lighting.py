@@ -6,7 +6,7 @@ from torch import Tensor
 from synapse_detect import kernels
 from synapse_detect.kernels.devices import numbers, table_on_device
 from synapse_detect.stages.layers import LIMIT
-from synapse_detect.stages.neuropil import Patches
+from synapse_detect.stages.neuropil import PatchGreys
 
 # Before the greys are matched, the scale is only a guess, so more is left unclipped.
 FIRST_LIMIT = 4 * LIMIT
@@ -30,7 +30,7 @@ def standardised(pixels: Tensor, sample: Sample, may_slope: bool) -> Tensor:
     return kernels.standardise(pixels, planes, LIMIT if may_slope else FIRST_LIMIT)
 
 
-def evened(pixels: Tensor, patches: Patches, neuropil: Tensor) -> Tensor:
+def evened(pixels: Tensor, patches: PatchGreys, neuropil: Tensor) -> Tensor:
     """With the neuropil's black and white the same everywhere."""
     level = _field((patches.black + patches.white) / 2, patches, neuropil, LEVEL_SIGMA_NM)
     log_span = (patches.white - patches.black).clamp(min=1e-3).log()
@@ -38,7 +38,7 @@ def evened(pixels: Tensor, patches: Patches, neuropil: Tensor) -> Tensor:
     return kernels.relight(pixels, torch.stack([level, gain], 1), patches.side_px, FIRST_LIMIT)
 
 
-def _field(values: Tensor, patches: Patches, weights: Tensor, sigma_nm: float) -> Tensor:
+def _field(values: Tensor, patches: PatchGreys, weights: Tensor, sigma_nm: float) -> Tensor:
     """A plane, which holds up to the edges, plus the local mean of what it leaves."""
     terms = _plane_terms(values.device, *values.shape[1:])
     weighted = terms * weights[:, None]

@@ -23,7 +23,7 @@ RICHNESS_SIGMA_NM, LEAST_RICHNESS = 300.0, 0.65
 LEAST_SPAN, MOST_SPAN = 0.6, 1.4
 
 
-class Patches(NamedTuple):
+class PatchGreys(NamedTuple):
     """Maps of (n, rows, columns)."""
 
     black: Tensor
@@ -35,7 +35,7 @@ class Patches(NamedTuple):
     side_nm: float
 
     @classmethod
-    def of(cls, layers: Layers, blank: Tensor) -> "Patches":
+    def of(cls, layers: Layers, blank: Tensor) -> "PatchGreys":
         pixels, nm_per_px = layers.at_scale(NM_PER_PX)
         side = min(max(round(PATCH_NM / nm_per_px), 2), *pixels.shape[1:])
         pixels = kernels.blur(pixels, BLUR_NM / nm_per_px)

@@ -7,7 +7,7 @@ from synapse_detect.config import NormaliseSettings
 from synapse_detect.stages import greys, lighting
 from synapse_detect.stages.focus import match_spectrum
 from synapse_detect.stages.layers import LIMIT, Layers
-from synapse_detect.stages.neuropil import Patches
+from synapse_detect.stages.neuropil import PatchGreys
 from synapse_detect.stages.seams import without_seams
 from synapse_detect.stages.tissue import without_blanks
 
@@ -34,7 +34,7 @@ def normalise(stored: Layers, settings: NormaliseSettings) -> tuple[Layers, Laye
     ) < MIN_NEIGHBOUR_CORRELATION
     if settings.lighting == "local":
         pixels = without_seams(working._replace(pixels=pixels), blank if has_blanks else None)
-    patches = Patches.of(working._replace(pixels=pixels), blank) if settings.lighting == "local" else None
+    patches = PatchGreys.of(working._replace(pixels=pixels), blank) if settings.lighting == "local" else None
     # A sliver without one whole patch has nothing to be normalised by.
     is_unusable = is_noise if patches is None else is_noise | ~patches.is_whole.flatten(1).any(1)
     if is_unusable.any():
@@ -49,7 +49,7 @@ def normalise(stored: Layers, settings: NormaliseSettings) -> tuple[Layers, Laye
         if settings.spectrum:
             pixels = match_spectrum(cleared(pixels), patches, neuropil, settings.spectrum)
         if settings.greys:
-            own = Patches.of(working._replace(pixels=pixels), blank).levels(neuropil)
+            own = PatchGreys.of(working._replace(pixels=pixels), blank).levels(neuropil)
             pixels = greys.match_levels(pixels, own, settings.greys)
         else:
             pixels = lighting.standardised(pixels, sample, may_slope=False).clamp_(-LIMIT, LIMIT)

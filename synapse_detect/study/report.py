@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib import rc_context
 
 from synapse_detect import __version__
-from synapse_detect.detection.linking import GUARD_NM
+from synapse_detect.batch.counting_frame import GUARD_NM
 from synapse_detect.errors import InputError
 from synapse_detect.io.files import PathLike, atomic_path, check_output, write_table
 from synapse_detect.io.images.study import ALL_GROUPS

@@ -12,7 +12,7 @@ from synapse_detect.io.images import Image
 from synapse_detect.kernels.pools import map_in_order
 from synapse_detect.stages.chain import Stages
 from synapse_detect.stages.focus import band_powers
-from synapse_detect.stages.neuropil import Patches
+from synapse_detect.stages.neuropil import PatchGreys
 from synapse_detect.stages.polarity import ridges
 
 SAMPLED_BLOCKS = 24
@@ -26,7 +26,7 @@ def with_appearance(
     def measure(group: Sequence[Block]) -> torch.Tensor:
         scene = read_scene(images, group, settings, stages, device)
         fine, is_tissue = scene.fine, scene.tissue.pixels
-        patches = Patches.of(fine, ~is_tissue)
+        patches = PatchGreys.of(fine, ~is_tissue)
         neuropil = patches.neuropil()
         figures = ridges(fine, is_tissue)[0], patches.levels(neuropil), band_powers(fine, patches, neuropil)
         return torch.column_stack(figures).where(patches.is_whole.flatten(1).any(1, keepdim=True), torch.nan)

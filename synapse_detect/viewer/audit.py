@@ -77,11 +77,7 @@ class AuditPanel(QWidget):
             self._show(question)
 
     def _show(self, question: Question) -> None:
-        unit = "synapses" if self.audit.results.is_whole else "synapse profiles"
-        layers = (
-            ", in any layer" if self.audit.results.is_whole else " of this layer" * (len(question.pixels) > 1)
-        )
-        self.question.setText(f"How many {unit} have their centre in the clear area{layers}?")
+        self.question.setText(question.text)
         low, high = np.percentile(question.pixels[:, ::3, ::3], (0.5, 99.5)).tolist()
         if len(self.viewer.layers) != 2:
             self.viewer.layers.clear()

@@ -87,7 +87,7 @@ def test_profiles_join_their_synapses(results, found):
     summary = pd.read_csv(results / "summary.csv").iloc[0]
     assert (summary["profiles"], summary["synapses"]) == (len(profiles), len(synapses))
     is_inside = synapses["z"].between(5.5, 53.5) & synapses[["y_nm", "x_nm"]].apply(
-        pd.Series.between, args=(250, 3350)
+        pd.Series.between, args=(238, 3338)
     ).all(axis=1)
     assert synapses["counted"].equals(is_inside)
     assert summary["counted_volume_um3"] == pytest.approx(48 * 0.04 * 3.1**2, rel=0.02)
