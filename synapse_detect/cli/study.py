@@ -64,4 +64,7 @@ def first_measure(estimates: Any) -> dict[str, object]:
     from synapse_detect.study.estimates import first_rows
 
     rows = first_rows(estimates).itertuples()
-    return {row.group: f"{row.estimate:.3f} ({row.low:.3f} to {row.high:.3f}) {row.measure}" for row in rows}
+    return {
+        row.group: f"{row.estimate:.3f} ({row.low:.3f} to {row.high:.3f}) {row.measure}; covers {row.covers}"
+        for row in rows
+    }

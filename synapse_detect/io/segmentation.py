@@ -77,6 +77,9 @@ class Segmentation:
                 moved = own - (part.target.first_layer, 0, 0)
                 is_in = (moved[..., 0] >= 0) & (moved[..., 0] < part.target.layer_count)
                 found[is_in] = _ids_at(part, moved[is_in], image.pixel_size_nm)
+            # A point beyond the image was moved to its edge, and may so have crossed the cleft.
+            is_at_edge = ((own <= image.corner) | (own >= np.add(image.corner, image.shape) - 1)).any((1, 2))
+            found[is_at_edge & (found[:, 0] == found[:, 1])] = 0
             ids[rows] = found
         pre, post = (pd.arrays.IntegerArray(side.copy(), side == 0) for side in ids.T)
         return synapses.assign(pre_id=pre, post_id=post)
