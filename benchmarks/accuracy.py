@@ -98,8 +98,15 @@ def default(trial, options):
     yield "Default", (figures := trial.run(detector))
     yield f"Count in half {trial.truth.stem}", {"": figures["count"]}, "details"
     yield "Marks with a candidate within 100 nm", {"": reach(trial, detector)}, "details"
+    found = detector.detect(trial.images)
+    hits = score_detections(trial.truth, found, trial.images)["hits"]
+    yield (
+        "The detections' probabilities, summed, over their hits",
+        {"": found["probability"].sum() / hits},
+        "details",
+    )
     if trial.name == "vnc":
-        whole = score_detections(trial.masks, detector.detect(trial.images), trial.images, in_3d=True)
+        whole = score_detections(trial.masks, found, trial.images, in_3d=True)
         yield "Linked synapses: F1", {"": whole["f1"]}, "details"
         yield "Linked synapses: count", {"": whole["detected_synapses"] / whole["true_synapses"]}, "details"
 

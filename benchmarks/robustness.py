@@ -82,21 +82,6 @@ class Case:
         )
 
 
-def plain(case):
-    """The unchanged half, at the model's own threshold."""
-    found = case.scored(case.layers)
-    own = score_detections(case.marks, found, pixel_size_nm=case.size_nm, threshold=case.threshold)
-    half = case.trial.truth.stem
-    yield "Both halves", {"AP": own["ap"], "F1": own["f1"], "count": own["count_ratio"]}
-    yield f"Half {half}", {"AP": own["ap"], "F1": own["f1"], "count": own["count_ratio"]}
-    if case.peer is None:
-        is_found = found["score"] >= case.threshold
-        yield (
-            "Probabilities of the detections, summed, over the hits",
-            {"count": found["probability"][is_found].sum() / own["hits"]},
-        )
-
-
 def imaging(case):
     """Detections over those in the unchanged half, and the change of F1."""
     before = case.figures(case.marks, case.detect(case.layers))
@@ -166,7 +151,7 @@ def intervals(case):
         yield f"{figure}, tested on {trial.truth.stem}", {"said": said[figure], **ends, "then": done[figure]}
 
 
-PARTS = {part.__name__: part for part in (plain, imaging, surroundings, familiarity, intervals)}
+PARTS = {part.__name__: part for part in (imaging, surroundings, familiarity, intervals)}
 WITH_PEER = ("imaging", "surroundings")
 
 

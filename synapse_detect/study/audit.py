@@ -1,5 +1,6 @@
 """Check a random sample of a run, to correct its count."""
 
+import functools
 import os
 import time
 from pathlib import Path
@@ -133,6 +134,8 @@ class Audit:
                 new.subsets = {}
             draws.append(known.get(new.piece, new))
         self._before_answers: list[Draw] = []
+        # A piece's questions follow each other, and each needs its mask.
+        self._mask_of = functools.lru_cache(1)(lambda piece: self.frames[piece[0]].mask(*piece[1:]))
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -212,12 +215,11 @@ class Audit:
 
     def _clear_area(self, one: Draw, subset: Subset | None) -> np.ndarray:
         """The mask of a piece in its box, as far as the subset is counted there."""
-        frame, (low, high) = self.frames[one.image], np.reshape(one.box, (2, 3))
-        points = np.indices(high - low).reshape(3, -1).T + low.astype(float)
-        is_clear = frame.holds(one.candidate, one.box, points)
+        is_clear = self._mask_of(one.piece).copy()
         if subset:
-            is_clear &= frame.subsets[subset].clears(points)
-        return is_clear.reshape(high - low)
+            points = np.argwhere(is_clear) + np.array(one.box[:3], float)
+            is_clear[is_clear] = self.frames[one.image].subsets[subset].clears(points)
+        return is_clear
 
     def _settle_subsets(self, one: Draw) -> None:
         """Those that follow from the piece's own answer."""

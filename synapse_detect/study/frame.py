@@ -81,10 +81,17 @@ class ImageFrame:
         inside, owners = points[is_held], np.full(is_held.sum(), NO_CANDIDATE)
         is_near = in_span(self.candidates, box[:3] - reach, box[3:] + reach).all(1)
         for row in np.flatnonzero(is_near)[::-1]:
-            gaps_nm = np.linalg.norm((inside - self.candidates[row]) * self.voxel_nm, axis=1)
-            owners[gaps_nm <= self.radius_nm] = row
+            level = np.flatnonzero(np.abs(inside[:, 1] - self.candidates[row, 1]) <= reach[1] + 1)
+            gaps_nm = np.linalg.norm((inside[level] - self.candidates[row]) * self.voxel_nm, axis=1)
+            owners[level[gaps_nm <= self.radius_nm]] = row
         is_held[is_held] = (owners == candidate) & self.counts(inside)
         return is_held
+
+    def mask(self, candidate: int, box: Box) -> np.ndarray:
+        """`holds` for each voxel of the box."""
+        shape = np.subtract(box[3:], box[:3])
+        points = np.indices(shape).reshape(3, -1).T + np.array(box[:3], float)
+        return self.holds(candidate, box, points).reshape(shape)
 
     def ring_box(self, candidate: int) -> Box:
         reach = self.radius_nm / self.voxel_nm
