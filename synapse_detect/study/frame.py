@@ -89,7 +89,7 @@ class ImageFrame:
 
     def mask(self, candidate: int, box: Box) -> np.ndarray:
         """`holds` for each voxel of the box."""
-        shape = np.subtract(box[3:], box[:3])
+        shape = np.subtract(box[3:], box[:3]).tolist()
         points = np.indices(shape).reshape(3, -1).T + np.array(box[:3], float)
         return self.holds(candidate, box, points).reshape(shape)
 
