@@ -41,7 +41,9 @@ class Forest:
             layer = working_layer(image, z)
             features = pixel_features(layer)
             probability = self.forest.predict_proba(features.reshape(-1, features.shape[2]))[:, 1]
-            found.append(peaks(torch.tensor(probability).float().view(features.shape[:2]), z, 2 * WORKING_NM))
+            found.append(
+                peaks(torch.tensor(probability).float().view(1, *features.shape[:2]), z, 2 * WORKING_NM)
+            )
         rows = np.concatenate(found) * (1, 2, 2, 1)
         rows[:, :3] = rescale_points(rows[:, :3], (image.shape[0], *layer.shape), image.shape)
         return rows
