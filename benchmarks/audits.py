@@ -57,44 +57,42 @@ def held(audit, marked, true, raw, audits, subset=None):
     }
 
 
-def coverage(name, options):
-    """The raw count over the true one; the share of 95% intervals that hold it; their median half-width."""
+def runs(name, options):
+    """Each half, with its own model and a foreign one: the first cells of its row, and `audited`."""
     for halves in ("ab", "ba"):
         trial = accuracy.Trial(name, *halves, 0)
-        is_whole = name in volumes.SETS
+        area = {"within": trial.truth} if name in volumes.SETS else {}
         for case, source in {"own model": name, "foreign model": OTHER[name]}.items():
             detector = accuracy.Trial(source, *halves, 0).trained("default", options.keep)
-            area = {"within": trial.truth} if is_whole else {}
-            audit, marked = audited(detector, trial.images, trial.truth, **area)
-            true = (
-                audit.frames[0].counts(marked.images[0].points).sum()
-                if is_whole
-                else len(marked.marks.synapses)
+            yield (
+                {"set": f"{name} {halves[1]}", "case": case},
+                *audited(detector, trial.images, trial.truth, **area),
             )
-            raw = "counted_synapses" if is_whole else "profiles"
-            yield {"set": f"{name} {halves[1]}", "case": case} | held(
-                audit, marked, true, raw, options.audits
-            )
+
+
+def coverage(name, options):
+    """The raw count over the true one; the share of 95% intervals that hold it; their median half-width."""
+    for cells, audit, marked in runs(name, options):
+        if name in volumes.SETS:
+            true, raw = audit.frames[0].counts(marked.images[0].points).sum(), "counted_synapses"
+        else:
+            true, raw = len(marked.marks.synapses), "profiles"
+        yield cells | held(audit, marked, true, raw, options.audits)
 
 
 def subsets(name, options):
     """The same for the profiles in the counting frame, and for the synapses that they link to in a stack."""
     if name in volumes.SETS:
         return
-    for halves in ("ab", "ba"):
-        trial = accuracy.Trial(name, *halves, 0)
-        for case, source in {"own model": name, "foreign model": OTHER[name]}.items():
-            detector = accuracy.Trial(source, *halves, 0).trained("default", options.keep)
-            audit, marked = audited(detector, trial.images, trial.truth)
-            for subset in audit.frames[0].subsets:
-                true = sum(
-                    image.count(row, box, subset) * image.frame.scale(subset, box[0])
-                    for image in marked.images
-                    for row, box in pieces(image.frame)
-                )
-                raw = {"framed": "framed_profiles", "new": "counted_synapses"}[subset]
-                figures = held(audit, marked, true, raw, options.audits, subset)
-                yield {"set": f"{name} {halves[1]}", "case": case, "count": raw} | figures
+    for cells, audit, marked in runs(name, options):
+        for subset in audit.frames[0].subsets:
+            true = sum(
+                image.count(row, box, subset) * image.frame.scale(subset, box[0])
+                for image in marked.images
+                for row, box in pieces(image.frame)
+            )
+            raw = {"framed": "framed_profiles", "new": "counted_synapses"}[subset]
+            yield cells | {"count": raw} | held(audit, marked, true, raw, options.audits, subset)
 
 
 def pieces(frame):

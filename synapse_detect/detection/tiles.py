@@ -150,8 +150,7 @@ def _with_absence(
 ) -> ScoredBlock | Unreadable:
     if isinstance(done, Unreadable) or done.is_skipped:
         return done
-    image, (_, z, rows, columns) = images[done.block.image], done.block
-    core = slice(*rows[2:]), slice(*columns[2:])
+    image, z, core = images[done.block.image], done.block.z, done.block.core_in_image
     return done._replace(
         absent_share=image.absent_share(settings.normalise.nm_per_px, source_layer(image, z), *core)
     )

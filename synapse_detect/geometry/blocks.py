@@ -65,6 +65,10 @@ class Block(NamedTuple):
         return tuple(slice(low - start, high - start) for start, _, low, high in (self.rows, self.columns))
 
     @property
+    def core_in_image(self) -> tuple[slice, slice]:
+        return slice(*self.rows[2:]), slice(*self.columns[2:])
+
+    @property
     def core_shape(self) -> tuple[int, int]:
         return self.rows.core_stop - self.rows.core_start, self.columns.core_stop - self.columns.core_start
 

@@ -191,8 +191,9 @@ def _cut_offs(at_marks: Tensor, at_candidates: Tensor, settings: FirstPassSettin
     needed = max(int((at_candidates >= typical).sum()), len(at_marks))
     # The two ends stand for none and all.
     ranked = F.pad(F.pad(at_candidates.sort(descending=True).values, (1, 0), value=1e9), (0, 1), value=-1e9)
+    passed, described = (
+        float(ranked[min(round(needed * share), len(ranked) - 1)])
+        for share in (settings.passed, settings.described)
+    )
     # Passing goes by one view and describing by several, so an equal cut-off would leave some out.
-    described = len(ranked) if settings.described >= settings.passed else settings.described
-    return [
-        float(ranked[min(round(needed * share), len(ranked) - 1)]) for share in (settings.passed, described)
-    ]
+    return [passed, float(ranked[-1]) if settings.described >= settings.passed else described]

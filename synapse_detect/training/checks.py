@@ -28,8 +28,9 @@ def absent_shares(data: TrainingSet) -> dict[str, float]:
 
 
 def _absent_share(data: TrainingSet, block: Block) -> float:
-    core = slice(*block.rows[2:]), slice(*block.columns[2:])
-    return data.images[block.image].absent_share(data.settings.normalise.nm_per_px, block.z, *core)
+    return data.images[block.image].absent_share(
+        data.settings.normalise.nm_per_px, block.z, *block.core_in_image
+    )
 
 
 def unsuited_rules(data: TrainingSet, astray: Tensor) -> dict[str, bool]:
